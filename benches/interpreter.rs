@@ -55,7 +55,7 @@ fn measure(work: &Workload, hazards: bool) -> Result<(u64, [Duration; 2])> {
     // A new machine, so that its threads inherit the cores of this one.
     let mut config = hcq::sim::Config::default();
     config.hazards = hazards;
-    let platform = Platform::simulated(config)?;
+    let platform = Platform::new_sim(config)?;
     let (gpu, machine) = (platform.open(0)?, platform.machine().ok_or("no virtual machine")?);
     // Small whole numbers, whose sums and products are exact in any order, and in f16.
     let inputs =

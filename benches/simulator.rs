@@ -82,7 +82,7 @@ fn copy_rate(gpu: &Device) -> Result<f64> {
 fn main() -> Result<()> {
     println!("checks  parked, % of a core  round trip, µs  after 30 ms idle, µs  2 GB copy, GB/s");
     for (checks, spec) in [("off", "no-hazards"), ("on", "")] {
-        let gpu = Platform::simulated(Config::from_spec(spec)?)?.open(0)?;
+        let gpu = Platform::new_sim(Config::from_spec(spec)?)?.open(0)?;
         let parked = 100.0 * parked_share(&gpu)?;
         let warm = round_trip(&gpu, 2001, Duration::ZERO)?.as_secs_f64() * 1e6;
         let cold = round_trip(&gpu, 51, Duration::from_millis(30))?.as_secs_f64() * 1e6;

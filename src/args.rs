@@ -76,7 +76,7 @@ impl AsArg for Arg<'_> {
     }
 }
 
-impl<T: AsArg> AsArg for &T {
+impl<T: AsArg + ?Sized> AsArg for &T {
     #[inline]
     fn as_arg(&self) -> Arg<'_> {
         T::as_arg(self)

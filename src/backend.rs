@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use crate::error::Result;
@@ -17,6 +18,9 @@ pub(crate) const DEFAULT_STACK_BYTES: u32 = 8192;
 /// Something that must outlive the work that uses it.
 pub(crate) type Hold = Arc<dyn Any + Send + Sync>;
 
+/// Everything that one version of a list names, shared with the queues that run it.
+pub(crate) type HoldSet = Arc<Vec<Hold>>;
+
 /// Copies bytes to the start of an allocation, and waits for them to arrive.
 pub(crate) type Upload<'a> = &'a dyn Fn(&Arc<dyn Allocation>, &[u8]) -> Result<()>;
 
@@ -28,6 +32,15 @@ pub(crate) type Check<'a> = (&'static str, Box<dyn Fn() -> Result<String> + 'a>)
 pub(crate) enum Kind {
     Compute,
     Copy,
+}
+
+impl Kind {
+    /// The name of a new queue of this kind on `device`. No other in the process has its number.
+    pub fn name_queue(self, device: &str) -> String {
+        static QUEUES: AtomicU64 = AtomicU64::new(0);
+        let role = if self == Self::Compute { "compute" } else { "copy" };
+        format!("{device} {role} queue {}", QUEUES.fetch_add(1, Ordering::Relaxed))
+    }
 }
 
 /// Finds and opens the devices of one kind.
@@ -128,6 +141,7 @@ pub(crate) trait Encoder: Any + Send {
 pub(crate) trait Queue: Send {
     /// Submits a prepared encoder. An error may still count as a submission, if part went in.
     fn submit(&mut self, encoder: &dyn Encoder, timeout: Duration) -> Result<()>;
+    fn name(&self) -> &str;
     fn fence(&self) -> Arc<dyn Fence>;
     fn engine(&self) -> Option<u32>;
     /// Takes the queue off the device. Unless this succeeds, its work may still touch memory.

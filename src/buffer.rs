@@ -11,7 +11,7 @@ use crate::backend::{Allocation, Pageable};
 use crate::device::{Device, Shared};
 use crate::error::{Error, Result, refuse};
 use crate::info::Memory;
-use crate::staging::{Layout, LoadReport, Origin, Progress, Source, shared_copy};
+use crate::staging::{Layout, LoadReport, Origin, Source, shared_copy};
 use crate::sync::lock;
 
 /// A run of bytes that a GPU can reach. Clones and slices refer to the same memory, which is freed
@@ -142,11 +142,10 @@ impl Buffer {
     ) -> Result<LoadReport> {
         let source = Source::new(file, None)?;
         let len = source.measure(&range)?;
-        let progress = Progress::default();
-        let mut layout = Layout::new(&progress);
+        let mut layout = Layout::new(None);
         layout.push(len, 1, Origin::File(&source, range.start));
         self.gather(offset, &layout)?;
-        Ok(progress.report())
+        Ok(layout.tally.report())
     }
 
     /// Writes what `layout` describes at `offset`, and unspecified bytes in its gaps.
@@ -180,7 +179,8 @@ impl Buffer {
         if size == 0 || !self.len.is_multiple_of(size) {
             refuse!("a buffer of {} bytes is not made of {size}-byte elements", self.len);
         }
-        let mut data = vec![T::zeroed(); self.len / size];
+        let data = bytemuck::try_zeroed_vec(self.len / size);
+        let mut data = data.map_err(|()| Error::out_of(Memory::Host, self.len))?;
         self.read(0, &mut data)?;
         Ok(data)
     }

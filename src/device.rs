@@ -16,10 +16,11 @@ use crate::list::{ComputeList, CopyList};
 use crate::platform::Platform;
 use crate::program::Program;
 use crate::queue::{ComputeQueue, CopyQueue, Queue, QueueOptions};
-use crate::signal::{Signal, Timestamp};
+use crate::signal::Signal;
 use crate::staging::Stager;
 use crate::tap::Tap;
 use crate::timeline::Timeline;
+use crate::timestamp::Timestamp;
 
 /// A list's last signal lands just before the fence that releases its buffers, so an allocation
 /// that fails gives each queue this long to catch up.
@@ -75,6 +76,11 @@ impl Device {
         Ok(later
             .filter(|&index| listed[index].problem.is_none())
             .find_map(|index| self.0.platform.open(index).ok()))
+    }
+
+    /// Its number within its platform, for [`Platform::open`].
+    pub fn index(&self) -> usize {
+        self.0.index
     }
 
     /// What this device is.

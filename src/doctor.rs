@@ -112,18 +112,15 @@ fn allocate(device: &Device) -> Result<String> {
     device.alloc(1 << 20, Memory::Device)?;
     device.alloc(1 << 20, Memory::Host)?;
     let info = device.info();
-    let bar = if info.is_integrated {
-        "it shares the host's memory".into()
-    } else if info.bar_bytes >= info.memory_bytes {
-        "the BAR covers all device memory".into()
-    } else if info.bar_bytes == 0 {
-        "the size of the BAR is not known".into()
-    } else {
-        format!(
+    let bar = match info.bar_bytes {
+        _ if info.is_integrated => "it shares the host's memory".into(),
+        None => "the size of the BAR is not known".into(),
+        Some(bytes) if bytes >= info.memory_bytes => "the BAR covers all device memory".into(),
+        Some(bytes) => format!(
             "small BAR of {} MiB: all works but peer access, which needs Resizable BAR turned on \
              in the firmware setup",
-            info.bar_bytes >> 20
-        )
+            bytes >> 20
+        ),
     };
     Ok(format!("{} MiB free; {bar}", device.available_memory()? >> 20))
 }
@@ -146,8 +143,7 @@ fn signal(device: &Device) -> Result<String> {
 
 fn copy(device: &Device) -> Result<String> {
     let sent: Vec<u32> = (0..1 << 14).collect();
-    let buffer = device.alloc(size_of_val(&*sent), Memory::Device)?;
-    buffer.write(0, &sent)?;
+    let buffer = device.upload(&sent)?;
     if buffer.to_vec::<u32>()? != sent {
         return Err(Error::Unsupported("data came back from device memory changed".into()));
     }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::code_object;
+use crate::info::Memory;
 
 /// The result of a call into this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -32,20 +33,35 @@ pub enum Error {
     /// The machine has an AMD GPU, so the virtual one was not chosen in its place.
     #[error(
         "this machine has an AMD GPU, but it is not usable: {0}\n\
-         To use the virtual GPU instead, name it: --device sim:0"
+         To use the virtual GPU instead, open sim:0, as with --device sim:0"
     )]
     NoUsableGpu(Box<Error>),
     /// The device works, but cannot do this.
     #[error("{0}")]
     Unsupported(String),
     /// An allocation did not fit.
-    #[error("out of memory: cannot allocate {bytes} bytes of {kind}")]
+    #[error(
+        "out of memory: cannot allocate {bytes} bytes of {}{}",
+        memory.noun(),
+        purpose.map(|purpose| format!(" for {purpose}")).unwrap_or_default()
+    )]
     #[non_exhaustive]
     OutOfMemory {
         /// The size that was asked for.
         bytes: usize,
-        /// Which memory ran out, in words that may change.
-        kind: &'static str,
+        /// Whether the device's memory ran out, or the host's.
+        memory: Memory,
+        /// What it was for, in words that may change.
+        purpose: Option<&'static str>,
+    },
+    /// A program has no kernel or global variable of that name.
+    #[error("{description}")]
+    #[non_exhaustive]
+    NotFound {
+        /// The name that was asked for.
+        name: String,
+        /// The whole complaint, with any hints.
+        description: String,
     },
     /// Every hardware queue of the kind is taken.
     #[error("no queue is free: {0}")]
@@ -101,7 +117,7 @@ pub enum Error {
     Forked,
     /// A code object was refused.
     #[error(transparent)]
-    CodeObject(Arc<code_object::Error>),
+    CodeObject(code_object::Error),
     /// A checkpoint was refused, or could not be read.
     #[cfg(feature = "checkpoint")]
     #[error(transparent)]
@@ -109,6 +125,18 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn out_of(memory: Memory, bytes: usize) -> Self {
+        Self::OutOfMemory { bytes, memory, purpose: None }
+    }
+
+    /// Says what the memory was for, if it is memory that ran out.
+    pub(crate) fn needed_for(mut self, what: &'static str) -> Self {
+        if let Self::OutOfMemory { purpose, .. } = &mut self {
+            *purpose = Some(what);
+        }
+        self
+    }
+
     pub(crate) fn no_thread(cause: &io::Error) -> Self {
         let errno = cause.raw_os_error().unwrap_or(libc::EAGAIN);
         Self::System { call: "pthread_create", arguments: String::new(), errno }
@@ -121,7 +149,13 @@ impl Error {
 
 impl From<code_object::Error> for Error {
     fn from(error: code_object::Error) -> Self {
-        Self::CodeObject(Arc::new(error))
+        use code_object::Error::{NoSuchGlobal, NoSuchKernel};
+        match &error {
+            NoSuchKernel { name, .. } | NoSuchGlobal { name, .. } => {
+                Self::NotFound { name: name.clone(), description: error.to_string() }
+            }
+            _ => Self::CodeObject(error),
+        }
     }
 }
 

@@ -4,15 +4,15 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use crate::backend::{Fence, Hold};
-use crate::list::holds::HoldSet;
+use crate::backend::{Fence, Hold, HoldSet};
 use crate::sync::lock;
 
 /// The unfinished submissions of one queue.
 pub(crate) struct InFlight {
     pub fence: Arc<dyn Fence>,
     submissions: VecDeque<Submission>,
-    /// Emptied sets, for lists whose own are still in flight.
+    /// Emptied sets, for lists whose own are still in flight. A queue that shares its lists
+    /// with another can be given more than it hands out, so their number is bounded.
     spares: Vec<HoldSet>,
 }
 
@@ -53,7 +53,9 @@ impl InFlight {
             let Some(Submission { mut named, .. }) = self.submissions.pop_front() else { break };
             if let Some(set) = Arc::get_mut(&mut named) {
                 set.clear();
-                self.spares.push(named);
+                if self.spares.len() < self.submissions.capacity() {
+                    self.spares.push(named);
+                }
             }
         }
     }

@@ -40,9 +40,8 @@ pub struct DeviceInfo {
     pub max_clock_mhz: u32,
     /// The size of device memory.
     pub memory_bytes: u64,
-    /// How much of device memory the PCI BAR covers. Peers need all of it. It is 0 if the system
-    /// does not tell.
-    pub bar_bytes: u64,
+    /// How much of device memory the PCI BAR covers, if the system tells. Peers need all of it.
+    pub bar_bytes: Option<u64>,
     /// The number of copy engines that a queue can be given. CUDA chooses among its own, so they
     /// count as one.
     pub copy_engines: u32,
@@ -108,4 +107,13 @@ pub enum Memory {
     Device,
     /// Pinned host memory, which the host and the GPU both reach directly.
     Host,
+}
+
+impl Memory {
+    pub(crate) fn noun(self) -> &'static str {
+        match self {
+            Self::Device => "device memory",
+            Self::Host => "host memory",
+        }
+    }
 }

@@ -36,18 +36,24 @@
 //! - **Lifetimes.** A list keeps alive what it names, and a queue keeps a submitted list's contents
 //!   until they have run. Anything can be dropped, patched or recorded again at any time.
 //! - **Safety.** Only launching or re-aiming a kernel, raw packets and importing memory are
-//!   `unsafe`. No Rust reference ever points into memory that a GPU can write.
-//! - **Deadlines.** Every wait has one. A timeout tells the state of the queues and frees nothing.
-//!   A fault is a typed error, and is final for that device in that process.
+//!   `unsafe`. No reference to memory that a GPU can write is ever handed out.
+//! - **Deadlines.** Every wait has one, but for those inside NVIDIA's driver. A timeout tells the
+//!   state of the queues and frees nothing. A fault is a typed error, and is final for that device
+//!   in that process.
 //! - **Cost.** In a steady state, recording, patching and submitting allocate nothing and make no
 //!   system call.
 //!
 //! The library prints nothing. It sends ioctls (`hcq::ioctl`, debug level) and decoded packets
 //! (`hcq::packet`, trace level) to [`tracing`].
+//!
+//! What these docs show is the API, and stays compatible. Items hidden from them serve the `hcq`
+//! command and its tests, and may change.
 
 mod amd;
 mod args;
 mod backend;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
 pub mod bench;
 mod buffer;
 #[cfg(feature = "checkpoint")]
@@ -60,12 +66,14 @@ mod device;
 pub mod doctor;
 mod error;
 mod fork;
+mod grid;
 mod in_flight;
 mod info;
 mod kernels;
 mod list;
 #[cfg(doctest)]
 mod misuse;
+#[doc(hidden)]
 pub mod page_cache;
 mod pattern;
 mod pci;
@@ -82,6 +90,7 @@ mod staging;
 mod sync;
 mod tap;
 mod timeline;
+mod timestamp;
 
 pub use args::{Arg, Args, AsArg};
 pub use buffer::Buffer;
@@ -89,15 +98,16 @@ pub use buffer::Buffer;
 pub use bytemuck;
 pub use device::Device;
 pub use error::{Awaited, Error, Fault, Obstacle, Packet, QueueState, Result, Timeout};
+pub use grid::Grid;
 pub use info::{Attribute, DeviceInfo, Link, Listing, Memory, Vendor};
 pub use list::{
-    Compute, ComputeList, CopyList, CopySlot, ExecSlot, FillSlot, List, SignalSlot, Target,
-    Transfer, WaitSlot,
+    ComputeEngine, ComputeList, CopyEngine, CopyList, CopySlot, ExecSlot, FillSlot, List,
+    SignalRef, SignalSlot, TimestampSlot, WaitSlot,
 };
 pub use platform::Platform;
 pub use program::{Kernel, Program};
 pub use queue::{ComputeQueue, CopyQueue, Queue, QueueOptions};
-pub use recording::Grid;
-pub use signal::{Signal, Timestamp};
-pub use staging::{LoadReport, Progress};
+pub use signal::Signal;
+pub use staging::LoadReport;
 pub use timeline::Timeline;
+pub use timestamp::Timestamp;

@@ -2,7 +2,7 @@
 
 mod compute;
 mod copy;
-pub(crate) mod holds;
+mod holds;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -12,26 +12,27 @@ use crate::backend::{Encoder, Kind};
 use crate::device::Device;
 use crate::error::{Error, Result, refuse};
 use crate::recording::{Command, Recording};
-use crate::signal::{Signal, Timestamp};
+use crate::signal::Signal;
 use crate::timeline::{Point, Timeline};
+use crate::timestamp::Timestamp;
 use holds::Holds;
 
-/// The most words that one call of [`List::packets`] takes: a quarter of the smallest ring.
+/// The most words that one call of [`List::raw_packets`] takes: a quarter of the smallest ring.
 const MAX_RAW_WORDS: usize = 256;
 
 /// Marks the lists and queues that launch kernels.
 #[derive(Debug)]
-pub enum Compute {}
+pub enum ComputeEngine {}
 
 /// Marks the lists and queues of the copy engines.
 #[derive(Debug)]
-pub enum Transfer {}
+pub enum CopyEngine {}
 
 /// A list of kernel launches.
-pub type ComputeList = List<Compute>;
+pub type ComputeList = List<ComputeEngine>;
 
 /// A list of copies and fills.
-pub type CopyList = List<Transfer>;
+pub type CopyList = List<CopyEngine>;
 
 /// Commands for a [`Queue`](crate::Queue) of the same kind, which runs them in order.
 ///
@@ -64,32 +65,36 @@ pub struct WaitSlot(Place);
 #[derive(Clone, Copy, Debug)]
 pub struct SignalSlot(Place);
 
+/// A recorded timestamp, for [`List::patch_timestamp`].
+#[derive(Clone, Copy, Debug)]
+pub struct TimestampSlot(Place);
+
 pub use compute::ExecSlot;
 pub use copy::{CopySlot, FillSlot};
 
 /// What a list can wait for or signal. A `&Signal` or a `&Timeline` converts to it.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub enum Target<'a> {
+pub enum SignalRef<'a> {
     /// A signal.
     Signal(&'a Signal),
     /// A timeline.
     Timeline(&'a Timeline),
 }
 
-impl<'a> From<&'a Signal> for Target<'a> {
+impl<'a> From<&'a Signal> for SignalRef<'a> {
     fn from(signal: &'a Signal) -> Self {
         Self::Signal(signal)
     }
 }
 
-impl<'a> From<&'a Timeline> for Target<'a> {
+impl<'a> From<&'a Timeline> for SignalRef<'a> {
     fn from(timeline: &'a Timeline) -> Self {
         Self::Timeline(timeline)
     }
 }
 
-impl Target<'_> {
+impl SignalRef<'_> {
     fn expect_reachable(self, device: &Device) -> Result<()> {
         let owner = match self {
             Self::Signal(signal) => &signal.0.device,
@@ -139,36 +144,40 @@ impl<K> List<K> {
         }
     }
 
-    /// Holds back the rest of the queue until `target` is at least `value`. What was written
+    /// Holds back the rest of the queue until `signal` is at least `value`. What was written
     /// before that signal is then visible.
     ///
     /// The signal may be submitted later, but to another queue. Linux 6.1 does not share a copy
     /// engine's time among its queues, so there a waiting copy queue may hold up the others on its
     /// engine, and with them [`Buffer::read`](crate::Buffer::read) and `write` (S15).
-    pub fn wait<'a>(&mut self, target: impl Into<Target<'a>>, value: u64) -> Result<WaitSlot> {
-        let (command, signal) = target.into().wait(value, &self.device)?;
+    pub fn wait<'a>(&mut self, signal: impl Into<SignalRef<'a>>, value: u64) -> Result<WaitSlot> {
+        let (command, signal) = signal.into().wait(value, &self.device)?;
         let place = self.append(command);
         self.holds.push(Some(&signal.0));
         Ok(WaitSlot(place))
     }
 
-    /// Makes a recorded wait one for `target` to reach `value`.
+    /// Makes a recorded wait one for `signal` to reach `value`.
     pub fn patch_wait<'a>(
         &mut self,
         WaitSlot(place): WaitSlot,
-        target: impl Into<Target<'a>>,
+        signal: impl Into<SignalRef<'a>>,
         value: u64,
     ) -> Result<()> {
         self.expect_own(place)?;
-        let (command, signal) = target.into().wait(value, &self.device)?;
+        let (command, signal) = signal.into().wait(value, &self.device)?;
         self.replace(place, command);
         self.holds.replace(place.first_hold, Some(&signal.0));
         Ok(())
     }
 
-    /// Sets `target` to `value` once all earlier work of the queue has finished.
-    pub fn signal<'a>(&mut self, target: impl Into<Target<'a>>, value: u64) -> Result<SignalSlot> {
-        let (command, signals) = target.into().signal(value, &self.device)?;
+    /// Sets `signal` to `value` once all earlier work of the queue has finished.
+    pub fn signal<'a>(
+        &mut self,
+        signal: impl Into<SignalRef<'a>>,
+        value: u64,
+    ) -> Result<SignalSlot> {
+        let (command, signals) = signal.into().signal(value, &self.device)?;
         let place = self.append(command);
         for signal in &signals {
             self.holds.push(signal.as_ref().map(|signal| &signal.0));
@@ -176,15 +185,15 @@ impl<K> List<K> {
         Ok(SignalSlot(place))
     }
 
-    /// Makes a recorded signal set `target` to `value`.
+    /// Makes a recorded signal one that sets `signal` to `value`.
     pub fn patch_signal<'a>(
         &mut self,
         SignalSlot(place): SignalSlot,
-        target: impl Into<Target<'a>>,
+        signal: impl Into<SignalRef<'a>>,
         value: u64,
     ) -> Result<()> {
         self.expect_own(place)?;
-        let (command, signals) = target.into().signal(value, &self.device)?;
+        let (command, signals) = signal.into().signal(value, &self.device)?;
         self.replace(place, command);
         for (hold, signal) in (place.first_hold..).zip(&signals) {
             self.holds.replace(hold, signal.as_ref().map(|signal| &signal.0));
@@ -193,10 +202,24 @@ impl<K> List<K> {
     }
 
     /// Writes the time at which all earlier work of the queue has finished.
-    pub fn timestamp(&mut self, timestamp: &Timestamp) -> Result<()> {
+    pub fn timestamp(&mut self, timestamp: &Timestamp) -> Result<TimestampSlot> {
         self.device.expect_own(&timestamp.0.device, "timestamp")?;
-        self.append(Command::Timestamp(timestamp.0.stamp.handle()));
+        let place = self.append(Command::Timestamp(timestamp.0.stamp.handle()));
         self.holds.push(Some(&timestamp.0));
+        Ok(TimestampSlot(place))
+    }
+
+    /// Makes a recorded timestamp write to another place, so that the next submission does not
+    /// overwrite the last one's time.
+    pub fn patch_timestamp(
+        &mut self,
+        TimestampSlot(place): TimestampSlot,
+        timestamp: &Timestamp,
+    ) -> Result<()> {
+        self.expect_own(place)?;
+        self.device.expect_own(&timestamp.0.device, "timestamp")?;
+        self.replace(place, Command::Timestamp(timestamp.0.stamp.handle()));
+        self.holds.replace(place.first_hold, Some(&timestamp.0));
         Ok(())
     }
 
@@ -207,7 +230,7 @@ impl<K> List<K> {
     ///
     /// The packets may touch only memory that stays allocated, and free of Rust references, until
     /// each submission of the list has finished.
-    pub unsafe fn packets(&mut self, words: &[u32]) -> Result<()> {
+    pub unsafe fn raw_packets(&mut self, words: &[u32]) -> Result<()> {
         if !self.encoder.takes_packets() {
             let name = &self.device.info().name;
             return Err(Error::Unsupported(format!("{name} does not run AMD's packets")));

@@ -66,7 +66,7 @@ impl Platform {
         static SIM: LazyLock<Result<Platform>> = LazyLock::new(|| {
             let spec = std::env::var_os("HCQ_SIM").unwrap_or_default();
             match sim::Config::from_spec(&spec.to_string_lossy()) {
-                Ok(config) => Platform::simulated(config),
+                Ok(config) => Platform::new_sim(config),
                 Err(error) => refuse!("HCQ_SIM: {error}"),
             }
         });
@@ -75,7 +75,7 @@ impl Platform {
 
     /// A new virtual machine, which shares nothing with any other.
     #[cfg(feature = "sim")]
-    pub fn simulated(config: sim::Config) -> Result<Self> {
+    pub fn new_sim(config: sim::Config) -> Result<Self> {
         let machine = sim::Machine::new(config).map_err(|error| {
             Error::Invalid(format!("cannot start the virtual machine: {error}"))
         })?;

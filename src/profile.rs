@@ -33,7 +33,8 @@ const GRACE: Duration = Duration::from_millis(100);
 /// Watches all queues of some devices, until it is finished or dropped.
 ///
 /// Meanwhile each submission is encoded afresh, with a timestamp around each piece of work. That
-/// costs the host a few microseconds for each, and on CUDA it keeps launches out of graphs.
+/// costs the host a few microseconds for each, can keep independent launches from overlapping, and
+/// on CUDA keeps launches out of graphs.
 #[derive(Debug)]
 pub struct Profiler {
     devices: Vec<Device>,
@@ -59,8 +60,8 @@ pub struct Event {
     pub device: String,
     /// Whether that is simulated, so that the times say nothing about a card.
     pub is_virtual: bool,
-    /// Such as `compute queue 3`. A `staging queue` serves [`Buffer::write`](crate::Buffer::write)
-    /// and the like.
+    /// The queue's [name](crate::Queue::name). One that ends in `(staging)` serves
+    /// [`Buffer::write`](crate::Buffer::write) and the like.
     pub queue: String,
     /// When the queue's earlier work had finished, in nanoseconds on the device's clock.
     pub start_ns: u64,
@@ -90,11 +91,11 @@ impl Profiler {
             let (log, info) = (device.0.tap.turn_off(GRACE), device.info());
             profile.missed += log.submitted.saturating_sub(log.finished.len());
             let event =
-                |(Work { track, name, bytes }, [start_ns, end_ns]): (Work, [u64; 2])| Event {
+                |(Work { queue, name, bytes }, [start_ns, end_ns]): (Work, [u64; 2])| Event {
                     name,
                     device: info.name.clone(),
                     is_virtual: info.is_virtual,
-                    queue: format!("{} queue {}", track.role, track.number),
+                    queue: queue.to_string(),
                     start_ns,
                     end_ns,
                     bytes,

@@ -7,8 +7,9 @@ use crate::backend::{self, Module};
 use crate::buffer::Buffer;
 use crate::device::Device;
 use crate::error::{Error, Result};
+use crate::grid::Grid;
 use crate::info::Memory;
-use crate::recording::{Function, Grid, Signature};
+use crate::recording::{Function, Signature};
 
 /// A code object in a device's memory. Clones refer to the same one.
 #[derive(Clone)]
@@ -78,8 +79,8 @@ impl Kernel {
     }
 
     /// The bytes of LDS that it declares. A grid's dynamic LDS starts after them.
-    pub fn static_lds(&self) -> u32 {
-        self.0.signature.static_lds
+    pub fn static_lds_bytes(&self) -> u32 {
+        self.0.signature.static_lds_bytes
     }
 }
 
@@ -102,7 +103,7 @@ enum Misfit {
 #[inline(always)]
 pub(crate) fn check_grid(signature: &Signature, grid: Grid) -> Result<()> {
     let Signature { max_groups, max_group_extent, .. } = signature;
-    let Grid { groups, group_size: size, dynamic_lds } = grid;
+    let Grid { groups, group_size: size, dynamic_lds_bytes } = grid;
     let items = size[0].saturating_mul(size[1]).saturating_mul(size[2]);
     let misfit = if let Some(required) = signature.required_group_size.filter(|&it| it != size) {
         Misfit::NotRequired(required)
@@ -114,7 +115,8 @@ pub(crate) fn check_grid(signature: &Signature, grid: Grid) -> Result<()> {
         Misfit::Extent
     } else if (0..3).any(|axis| groups[axis].checked_mul(size[axis]).is_none()) {
         Misfit::WorkItems
-    } else if signature.static_lds.saturating_add(dynamic_lds) > signature.max_lds {
+    } else if signature.static_lds_bytes.saturating_add(dynamic_lds_bytes) > signature.max_lds_bytes
+    {
         Misfit::Lds
     } else {
         return Ok(());
@@ -125,9 +127,15 @@ pub(crate) fn check_grid(signature: &Signature, grid: Grid) -> Result<()> {
 #[cold]
 fn explain(misfit: Misfit, signature: &Signature, grid: Grid) -> String {
     let Signature {
-        name, max_groups, max_group_extent, max_group_size, static_lds, max_lds, ..
+        name,
+        max_groups,
+        max_group_extent,
+        max_group_size,
+        static_lds_bytes,
+        max_lds_bytes,
+        ..
     } = signature;
-    let Grid { groups, group_size: size, dynamic_lds } = grid;
+    let Grid { groups, group_size: size, dynamic_lds_bytes } = grid;
     match misfit {
         Misfit::NotRequired(required) => {
             format!("{name} was compiled for groups of exactly {required:?}, not {size:?}")
@@ -143,8 +151,8 @@ fn explain(misfit: Misfit, signature: &Signature, grid: Grid) -> String {
             format!("{groups:?} groups of {size:?} exceed {} work-items along an axis", u32::MAX)
         }
         Misfit::Lds => format!(
-            "{name} declares {static_lds} bytes of LDS and the grid adds {dynamic_lds}, \
-             but a group has at most {max_lds}"
+            "{name} declares {static_lds_bytes} bytes of LDS and the grid adds {dynamic_lds_bytes}, \
+             but a group has at most {max_lds_bytes}"
         ),
     }
 }

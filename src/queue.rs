@@ -9,7 +9,7 @@ use crate::backend::{self, Fence, Kind};
 use crate::device::Device;
 use crate::error::{Error, Result, refuse};
 use crate::in_flight::InFlight;
-use crate::list::{Compute, List, Transfer};
+use crate::list::{ComputeEngine, CopyEngine, List};
 use crate::sync::lock;
 use crate::tap::Track;
 
@@ -17,22 +17,17 @@ use crate::tap::Track;
 const RING_BYTES: std::ops::RangeInclusive<usize> = 4096..=1 << 30;
 
 /// A queue that launches kernels.
-pub type ComputeQueue = Queue<Compute>;
+pub type ComputeQueue = Queue<ComputeEngine>;
 
 /// A queue of a copy engine.
-pub type CopyQueue = Queue<Transfer>;
+pub type CopyQueue = Queue<CopyEngine>;
 
 /// How to create a queue.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct QueueOptions {
-    /// The size of the command ring: a power of two from 4 KiB to 1 GiB. The default is 1 MiB.
-    pub ring_bytes: usize,
-    /// The copy engine, counted from 0. By default the kernel chooses.
-    pub engine: Option<u32>,
-    /// How long a submission waits for room in the ring, and a drop for unfinished work. The
-    /// default is 10 seconds.
-    pub timeout: Duration,
+    ring_bytes: usize,
+    pub(crate) engine: Option<u32>,
+    timeout: Duration,
 }
 
 impl Default for QueueOptions {
@@ -42,17 +37,18 @@ impl Default for QueueOptions {
 }
 
 impl QueueOptions {
-    /// Sets [`ring_bytes`](Self#structfield.ring_bytes).
+    /// The size of the command ring: a power of two from 4 KiB to 1 GiB. The default is 1 MiB.
     pub fn ring_bytes(self, ring_bytes: usize) -> Self {
         Self { ring_bytes, ..self }
     }
 
-    /// Sets [`engine`](Self#structfield.engine).
+    /// The copy engine, counted from 0. By default the kernel chooses.
     pub fn engine(self, engine: u32) -> Self {
         Self { engine: Some(engine), ..self }
     }
 
-    /// Sets [`timeout`](Self#structfield.timeout).
+    /// How long a submission waits for room in the ring, and a drop for unfinished work. The
+    /// default is 10 seconds.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
@@ -61,7 +57,7 @@ impl QueueOptions {
 /// Runs lists in the order of their submission. Different queues run side by side, and only
 /// signals order them.
 ///
-/// Dropping a queue waits up to its [timeout](QueueOptions#structfield.timeout) for its work, and
+/// Dropping a queue waits up to its [timeout](QueueOptions::timeout) for its work, and
 /// then cancels what is left.
 pub struct Queue<K> {
     backend: Box<dyn backend::Queue>,
@@ -85,7 +81,7 @@ impl<K> Queue<K> {
         let fence = backend.fence();
         let in_flight = Arc::new(Mutex::new(InFlight::new(fence.clone())));
         device.queues().add(&in_flight);
-        let track = Track::new(if kind == Kind::Compute { "compute" } else { "copy" }, kind);
+        let track = Track::new(backend.name(), kind);
         let device = device.clone();
         Ok(Self {
             backend,
@@ -114,7 +110,7 @@ impl<K> Queue<K> {
         let before = self.fence.submitted();
         let commands = (&list.recording, &mut *list.encoder);
         let result =
-            self.device.0.tap.submit((&mut *self.backend, self.track), commands, self.timeout);
+            self.device.0.tap.submit((&mut *self.backend, &self.track), commands, self.timeout);
         let count = self.fence.submitted();
         if count == before {
             return result;
@@ -134,6 +130,11 @@ impl<K> Queue<K> {
         Ok(())
     }
 
+    /// What errors and profiles call it, such as `amd:0 compute queue 3`.
+    pub fn name(&self) -> &str {
+        &self.track.name
+    }
+
     /// The device that it belongs to.
     pub fn device(&self) -> &Device {
         &self.device
@@ -141,6 +142,7 @@ impl<K> Queue<K> {
 
     fn expect_whole(&self) -> Result<()> {
         match &self.failure {
+            Some(fault @ Error::Fault { .. }) => Err(fault.clone()),
             Some(cause) => Err(Error::QueueFailed(Box::new(cause.clone()))),
             None => Ok(()),
         }
@@ -163,7 +165,7 @@ impl<K> Drop for Queue<K> {
         let mut in_flight = lock(&self.in_flight);
         match stopped {
             Ok(()) => {
-                self.device.0.tap.release(self.track);
+                self.device.0.tap.release(&self.track);
                 in_flight.release();
             }
             Err(_) => in_flight.leak(),
@@ -174,7 +176,7 @@ impl<K> Drop for Queue<K> {
 impl<K> fmt::Debug for Queue<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Queue")
-            .field("device", &self.device)
+            .field("name", &self.name())
             .field("submitted", &self.fence.submitted())
             .field("completed", &self.fence.completed())
             .finish()

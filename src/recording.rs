@@ -3,45 +3,10 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use crate::grid::Grid;
+
 /// Holds most kernels' arguments.
 const SHORT_SPAN: usize = 64;
-
-/// The shape of a dispatch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Grid {
-    /// The number of work-groups along x, y and z. A grid with none runs nothing.
-    pub groups: [u32; 3],
-    /// The number of work-items in a group along x, y and z.
-    pub group_size: [u32; 3],
-    /// Bytes of group-shared memory (LDS) beyond those that the kernel declares.
-    pub dynamic_lds: u32,
-}
-
-impl Grid {
-    /// A three-dimensional grid.
-    pub const fn new(groups: [u32; 3], group_size: [u32; 3]) -> Self {
-        Self { groups, group_size, dynamic_lds: 0 }
-    }
-
-    /// A one-dimensional grid.
-    pub const fn linear(groups: u32, group_size: u32) -> Self {
-        Self::new([groups, 1, 1], [group_size, 1, 1])
-    }
-
-    /// A one-dimensional grid of as few groups as have `items` work-items. The kernel must allow
-    /// for those beyond.
-    pub const fn covering(items: u32, group_size: u32) -> Self {
-        // A launch refuses an empty group.
-        Self::linear(if group_size == 0 { 0 } else { items.div_ceil(group_size) }, group_size)
-    }
-
-    /// The same grid with `bytes` of dynamic LDS for each group.
-    pub const fn with_lds(mut self, bytes: u32) -> Self {
-        self.dynamic_lds = bytes;
-        self
-    }
-}
 
 /// A value in a signal's word.
 #[derive(Clone, Copy, Debug)]
@@ -154,8 +119,8 @@ pub(crate) struct Signature {
     pub max_group_extent: [u32; 3],
     pub max_group_size: u32,
     pub required_group_size: Option<[u32; 3]>,
-    pub static_lds: u32,
-    pub max_lds: u32,
+    pub static_lds_bytes: u32,
+    pub max_lds_bytes: u32,
 }
 
 #[derive(Clone, Debug)]

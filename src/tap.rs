@@ -1,7 +1,7 @@
 //! Where submissions pass a profiler: it has a copy of the list run, with timestamps put in.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -14,23 +14,22 @@ use crate::sync::lock;
 pub(crate) const MOST_EVENTS: usize = 1_000_000;
 
 /// A queue, as a profile knows it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Track {
-    pub number: u64,
-    pub role: &'static str,
+    /// No other has it.
+    pub name: Arc<str>,
     kind: Kind,
 }
 
 impl Track {
-    pub fn new(role: &'static str, kind: Kind) -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        Self { number: NEXT.fetch_add(1, Relaxed), role, kind }
+    pub fn new(name: &str, kind: Kind) -> Self {
+        Self { name: name.into(), kind }
     }
 }
 
 /// A launch, copy or fill.
 pub(crate) struct Work {
-    pub track: Track,
+    pub queue: Arc<str>,
     pub name: String,
     pub bytes: Option<u64>,
 }
@@ -55,7 +54,7 @@ pub(crate) struct Tap {
 struct State {
     log: Log,
     /// By track, oldest first.
-    unfinished: BTreeMap<u64, VecDeque<Submission>>,
+    unfinished: BTreeMap<Arc<str>, VecDeque<Submission>>,
 }
 
 struct Submission {
@@ -95,9 +94,9 @@ impl Tap {
     }
 
     /// The queue has stopped, so what it has not finished, it never will.
-    pub fn release(&self, track: Track) {
+    pub fn release(&self, track: &Track) {
         let State { log, unfinished } = &mut *lock(&self.state);
-        if let Some(mut submissions) = unfinished.remove(&track.number) {
+        if let Some(mut submissions) = unfinished.remove(&track.name) {
             collect(&mut submissions, log);
         }
     }
@@ -106,30 +105,43 @@ impl Tap {
     #[inline]
     pub fn submit(
         &self,
-        (queue, track): (&mut dyn Queue, Track),
+        (queue, track): (&mut dyn Queue, &Track),
         (recording, encoder): (&Recording, &mut dyn Encoder),
         timeout: Duration,
     ) -> Result<()> {
-        if self.is_on.load(Relaxed) && self.admits(recording) {
-            return self.submit_stamped(queue, track, recording, timeout);
+        if self.is_on.load(Relaxed) {
+            return self.submit_counted((queue, track), (recording, encoder), timeout);
         }
         encoder.prepare(recording)?;
         queue.submit(encoder, timeout)
     }
 
     #[cold]
-    fn admits(&self, recording: &Recording) -> bool {
+    fn submit_counted(
+        &self,
+        (queue, track): (&mut dyn Queue, &Track),
+        (recording, encoder): (&Recording, &mut dyn Encoder),
+        timeout: Duration,
+    ) -> Result<()> {
         let count = recording.commands.iter().filter_map(|it| describe(it, recording)).count();
-        let log = &mut lock(&self.state).log;
-        log.submitted += count;
-        count > 0 && log.submitted <= MOST_EVENTS
+        let fence = queue.fence();
+        let before = fence.submitted();
+        let result = if count > 0 && lock(&self.state).log.submitted + count <= MOST_EVENTS {
+            self.submit_stamped(queue, track, recording, timeout)
+        } else {
+            encoder.prepare(recording).and_then(|()| queue.submit(encoder, timeout))
+        };
+        if fence.submitted() > before {
+            lock(&self.state).log.submitted += count;
+        }
+        result
     }
 
     #[cold]
     fn submit_stamped(
         &self,
         queue: &mut dyn Queue,
-        track: Track,
+        track: &Track,
         recording: &Recording,
         timeout: Duration,
     ) -> Result<()> {
@@ -157,7 +169,10 @@ impl Tap {
             follows_stamp = described.is_some();
             if let Some((name, bytes)) = described {
                 let end = stamp(&mut append)?;
-                work.push((Work { track, name: name.into(), bytes }, [end - 1, end]));
+                work.push((
+                    Work { queue: track.name.clone(), name: name.into(), bytes },
+                    [end - 1, end],
+                ));
             }
         }
         encoder.prepare(&stamped)?;
@@ -168,7 +183,7 @@ impl Tap {
         let count = fence.submitted();
         if count > before {
             let State { log, unfinished } = &mut *lock(&self.state);
-            let submissions = unfinished.entry(track.number).or_default();
+            let submissions = unfinished.entry(track.name.clone()).or_default();
             collect(submissions, log);
             let _commands = encoder.memory().cloned();
             submissions.push_back(Submission { fence: (fence, count), work, stamps, _commands });

@@ -34,7 +34,7 @@ fn main() {
 
 /// Each test has a machine of its own, so a fault spoils no other, and a leak has one suspect.
 fn run(test: &Test, spec: &str) -> Result<Completion, Failed> {
-    let platform = Platform::simulated(sim::Config::from_spec(spec)?)?;
+    let platform = Platform::new_sim(sim::Config::from_spec(spec)?)?;
     let mut setup = Setup::new(platform.open(0)?);
     setup.peer = Some(platform.open(1)?);
     setup.timeout *= 6;

@@ -139,9 +139,11 @@ fn a_grid_must_be_one_that_the_kernel_was_built_for() {
 fn dynamic_lds_follows_the_static_up_to_the_limit() {
     let rig = Rig::new("");
     let (locals, out) = (rig.kernel_in(LINKED, "locals"), rig.zeros(27));
-    assert_eq!(locals.static_lds(), 100);
+    assert_eq!(locals.static_lds_bytes(), 100);
     let (most, last_vectors) = (65_536 - 100, 65_536u32 - 400);
-    let run = |lds| rig.run(&locals, Grid::linear(1, 25).with_lds(lds), (&out, 100, last_vectors));
+    let run = |lds| {
+        rig.run(&locals, Grid::linear(1, 25).with_dynamic_lds(lds), (&out, 100, last_vectors))
+    };
     run(most).unwrap();
     assert_eq!(words(&out)[..25], Vec::from_iter((0..25).rev().map(|i| i * 1_001_001)));
     for lds in [most + 1, 1 << 18, u32::MAX] {
@@ -156,7 +158,7 @@ fn a_kernel_finds_its_dispatch_packet_queue_and_id() {
         let (kernel, mut list) = (rig.kernel_in(file, "surroundings"), rig.gpu.compute_list());
         let outs = [23; 3].map(|len| rig.zeros(len));
         for (index, out) in (0..).zip(&outs) {
-            let grid = Grid::new([2 + index, 3, 2], [4, 1, 5]).with_lds(100);
+            let grid = Grid::new([2 + index, 3, 2], [4, 1, 5]).with_dynamic_lds(100);
             record(&mut list, &kernel, grid, (out, 70 + index)).unwrap();
         }
         rig.compute(&mut list);
@@ -165,7 +167,7 @@ fn a_kernel_finds_its_dispatch_packet_queue_and_id() {
         for (index, out) in (0..).zip(outs.each_ref().map(words)) {
             let (sizes, items) = ([4 | 1 << 16, 5], [4 * (2 + index), 3, 10]);
             assert_eq!((out[0] >> 16, &out[1..3], &out[3..6]), (3, &sizes[..], &items[..]));
-            assert_eq!(out[6..8], [info.private_bytes, info.lds_bytes + 100]);
+            assert_eq!(out[6..8], [info.scratch_bytes, info.lds_bytes + 100]);
             // The queue's apertures are those that the hardware has.
             assert!(out[16..18] == out[18..20] && out[16] != out[17], "{out:x?}");
             // The id; an argument and the descriptor's first word, both through the packet.
@@ -228,7 +230,10 @@ fn scratch_shrinks_to_the_memory_that_there_is() {
 
     let error = queue.submit(&mut greedy).unwrap_err();
     assert!(
-        matches!(error, Error::OutOfMemory { kind, .. } if kind.contains("scratch")),
+        matches!(
+            error,
+            Error::OutOfMemory { memory: Memory::Device, purpose: Some("scratch"), .. }
+        ),
         "{error}"
     );
     queue.submit(&mut modest).unwrap();

@@ -7,8 +7,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use common::{Rig, assert_mentions, assert_refused};
-use hcq::checkpoint::{Checkpoint, LoadOptions, Tensors};
-use hcq::{Error, Progress};
+use hcq::Error;
+use hcq::checkpoint::{Checkpoint, LoadOptions, Progress, Tensors};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Map, Value, json};
@@ -104,7 +104,7 @@ proptest! {
         let chosen: Vec<_> = (0..lengths.len()).filter(|&index| chosen[index]).collect();
         let report = model.load(&Rig::new("gpus=1"), &chosen).report();
         let bytes: usize = chosen.iter().map(|&index| lengths[index]).sum();
-        prop_assert_eq!([report.wanted, report.read()], [bytes as u64; 2]);
+        prop_assert_eq!([report.wanted_bytes, report.read_bytes()], [bytes as u64; 2]);
     }
 }
 
@@ -153,7 +153,7 @@ fn many_small_tensors_take_few_reads_and_one_allocation() {
     let (before, after) = reads.zip(read_calls()).expect("Linux counts each thread's reads");
     assert!(after - before < 40, "{before} to {after}");
     assert_eq!(rig.machine.counters().live_allocations, allocations + 1);
-    assert_eq!(progress.report().read(), 201 * 4000);
+    assert_eq!(progress.report().read_bytes(), 201 * 4000);
     assert_eq!(loaded.all()[3999].buffer().to_vec::<u8>().unwrap(), model.bytes(3999));
 }
 

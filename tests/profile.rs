@@ -10,10 +10,10 @@ use hcq::{Error, Grid, Memory, QueueOptions};
 use serde_json::Value;
 
 fn summary(profile: &Profile) -> Vec<(&str, &str, Option<u64>)> {
-    let events = profile.events.iter();
-    events
-        .map(|event| (event.queue.split(' ').next().unwrap(), &*event.name, event.bytes))
-        .collect()
+    let role = |queue: &str| {
+        ["staging", "compute", "copy"].into_iter().find(|role| queue.contains(role)).unwrap()
+    };
+    profile.events.iter().map(|event| (role(&event.queue), &*event.name, event.bytes)).collect()
 }
 
 #[test]

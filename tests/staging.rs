@@ -108,7 +108,8 @@ fn a_reset_ends_a_large_copy_on_every_thread() {
     let rig = Rig::new("");
     let mut data = bytes(8 * MIB, 0);
     let buffer = rig.buffer(Memory::Device, &data);
-    rig.machine.reset_gpu(0);
+    // SAFETY: the doorbells stay mapped.
+    unsafe { rig.machine.reset_gpu(0) };
     assert!(matches!(buffer.read(0, &mut data), Err(Error::Fault { .. })));
     assert!(buffer.write(0, &data).is_err());
 }

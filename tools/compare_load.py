@@ -127,7 +127,7 @@ class Contest:
         if any(load[route] < 0.99 * report["bytes"] for load in report["loads"]):
             raise RuntimeError(f"not {route}: {report['loads']}")
         self.readings[f"{name}: memory"].append(report["peak_host_bytes"] / (1 << 20))
-        return [report["bytes"] / load["ns"] for load in report["loads"]]
+        return [report["bytes"] / load["time_ns"] for load in report["loads"]]
 
     def measure(self, name: str, path: Path, case: str) -> None:
         if case == "cold":
@@ -138,7 +138,7 @@ class Contest:
             first, *later = in_new_process(time_peer, name, path, loads)
         else:
             first, *later = self.time_hcq(
-                name, path, loads, "direct" if case == "cold" else "cached"
+                name, path, loads, "direct_bytes" if case == "cold" else "cached_bytes"
             )
         self.readings[f"{name}: {'cold' if case == 'cold' else 'first'}"].append(first)
         self.readings[f"{name}: later"] += later

@@ -27,7 +27,7 @@ pub(super) fn module(os: &dyn Os) -> Result<String> {
     let (cause, remedy) = match pci::amd_gpus(os).first() {
         None => (
             "there is no AMD GPU on the PCI bus".into(),
-            "To try hcq without one, name the virtual GPU: --device sim:0",
+            "To try hcq without one, open the virtual GPU sim:0, as with --device sim:0",
         ),
         Some(_) if exists("/sys/module/amdgpu") => (
             "the amdgpu module is loaded without KFD, its compute interface".into(),

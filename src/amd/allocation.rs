@@ -50,7 +50,7 @@ impl Allocation {
     /// The kernel does not say which of the conditions of K33 failed, but the BAR can be seen.
     fn unreachable_from(&self, peer: &Gpu) -> Error {
         let owner = &self.gpu.info;
-        let reason = if owner.bar_bytes < owner.memory_bytes {
+        let reason = if owner.bar_bytes.is_some_and(|bar| bar < owner.memory_bytes) {
             "its BAR does not cover its memory (turn on Resizable BAR in the firmware setup)"
         } else {
             "the chipset does not route peer traffic, or the kernel lacks CONFIG_HSA_AMD_P2P"

@@ -13,7 +13,8 @@ use super::scratch;
 use crate::backend::Allocation;
 use crate::code_object::{ArgInfo, ArgKind, HiddenKind, KernelInfo, Properties};
 use crate::error::{Result, refuse};
-use crate::recording::{Function, Grid, Parameter, Signature};
+use crate::grid::Grid;
+use crate::recording::{Function, Parameter, Signature};
 
 /// The wave-save workaround of some chips (P4).
 const RSRC1_PRIV: u32 = 1 << 20;
@@ -125,7 +126,7 @@ impl Kernel {
         // L6.
         let stack =
             if info.properties.contains(Properties::DYNAMIC_STACK) { stack_bytes } else { 0 };
-        let private_bytes = (u64::from(info.private_bytes) + u64::from(stack)).next_multiple_of(4);
+        let private_bytes = (u64::from(info.scratch_bytes) + u64::from(stack)).next_multiple_of(4);
         let wave_bytes = private_bytes * u64::from(info.wave_size());
         if wave_bytes > u64::from(scratch::MAX_WAVE_BYTES) {
             let (name, most) = (&info.name, scratch::MAX_WAVE_BYTES / info.wave_size());
@@ -151,7 +152,8 @@ impl Kernel {
 
     /// RSRC1 to RSRC3. The count of user SGPRs stays as the compiler wrote it (P7).
     pub fn resources(&self, grid: &Grid) -> [u32; 3] {
-        let lds = (self.info.lds_bytes + grid.dynamic_lds).div_ceil(LDS_GRANULE) << RSRC2_LDS_SHIFT;
+        let lds =
+            (self.info.lds_bytes + grid.dynamic_lds_bytes).div_ceil(LDS_GRANULE) << RSRC2_LDS_SHIFT;
         [self.rsrc1, self.info.rsrc2 & !RSRC2_LDS_MASK | lds, self.info.rsrc3]
     }
 
@@ -195,7 +197,7 @@ impl Kernel {
         given.copy_from_slice(explicit);
         rest.fill(0);
 
-        let Grid { groups, group_size, dynamic_lds } = *grid;
+        let Grid { groups, group_size, dynamic_lds_bytes } = *grid;
         let work_items = [0, 1, 2].map(|axis| groups[axis] * group_size[axis]);
         let dimensions = 1 + work_items.iter().rposition(|&items| items > 1).unwrap_or(0) as u16;
         let Surroundings { queue, shared_base, private_base, .. } = &*self.surroundings;
@@ -207,7 +209,7 @@ impl Kernel {
                     put(block, at, &(group_size[usize::from(axis)] as u16))
                 }
                 HiddenKind::GridDims => put(block, at, &dimensions),
-                HiddenKind::DynamicLdsSize => put(block, at, &dynamic_lds),
+                HiddenKind::DynamicLdsSize => put(block, at, &dynamic_lds_bytes),
                 HiddenKind::QueuePtr => put(block, at, &queue.address()),
                 HiddenKind::PrivateBase => put(block, at, private_base),
                 HiddenKind::SharedBase => put(block, at, shared_base),
@@ -223,7 +225,7 @@ impl Kernel {
                 group_size: [x, y, z, 0],
                 work_items,
                 private_bytes: self.private_bytes,
-                lds_bytes: self.info.lds_bytes + dynamic_lds,
+                lds_bytes: self.info.lds_bytes + dynamic_lds_bytes,
                 descriptor: self.image.address() + self.info.descriptor_offset,
                 arguments: address,
                 reserved_and_signal: [0; 2],
@@ -233,7 +235,7 @@ impl Kernel {
     }
 
     fn packet_offset(&self, explicit: usize) -> usize {
-        explicit.max(self.info.kernarg_size as usize).next_multiple_of(LINE)
+        explicit.max(self.info.kernarg_bytes as usize).next_multiple_of(LINE)
     }
 
     fn has(&self, property: Properties) -> bool {
@@ -250,7 +252,7 @@ impl Function for Kernel {
 fn signature(info: &KernelInfo) -> Signature {
     let parameters: Option<Vec<_>> =
         info.args.as_ref().map(|args| args.iter().map(parameter).collect());
-    let parameter_bytes = match (&parameters, info.kernarg_size) {
+    let parameter_bytes = match (&parameters, info.kernarg_bytes) {
         (Some(all), _) => all.iter().map(|one| one.offset + one.size).max().unwrap_or(0),
         (None, 0) => UNSTATED_ARGUMENT_BYTES,
         (None, stated) => stated as usize,
@@ -263,8 +265,8 @@ fn signature(info: &KernelInfo) -> Signature {
         max_group_extent: [info.max_group_size; 3],
         max_group_size: info.max_group_size,
         required_group_size: info.required_group_size,
-        static_lds: info.lds_bytes,
-        max_lds: MAX_LDS,
+        static_lds_bytes: info.lds_bytes,
+        max_lds_bytes: MAX_LDS,
     }
 }
 
@@ -272,10 +274,10 @@ fn parameter(arg: &ArgInfo) -> Parameter {
     let kind = match (&arg.type_name, arg.kind) {
         (Some(type_name), _) => type_name.clone(),
         (None, ArgKind::Buffer) => "pointer".into(),
-        (None, _) => format!("{}-byte value", arg.size),
+        (None, _) => format!("{}-byte value", arg.bytes),
     };
     let label = arg.name.as_ref().map_or(kind.clone(), |name| format!("{kind} {name}"));
-    Parameter { offset: arg.offset as usize, size: arg.size as usize, label }
+    Parameter { offset: arg.offset as usize, size: arg.bytes as usize, label }
 }
 
 #[inline]

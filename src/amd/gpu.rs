@@ -68,7 +68,7 @@ impl Gpu {
             compute_units: node.count("simd_count")? / node.count("simd_per_cu")?,
             max_clock_mhz: (device.max_engine_clock / 1000) as u32,
             memory_bytes: shared_bytes.unwrap_or(memory.vram.total_heap_size),
-            bar_bytes: shared_bytes.unwrap_or(memory.cpu_accessible_vram.total_heap_size),
+            bar_bytes: shared_bytes.or(Some(memory.cpu_accessible_vram.total_heap_size)),
             copy_engines: node.count("num_sdma_engines")?,
             link: if chip.integrated { None } else { link() },
             driver: format!("KFD 1.{}", vm.kfd.minor_version),

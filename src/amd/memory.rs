@@ -12,6 +12,7 @@ use super::kfd::{Vm, address_of, errno_of};
 use super::uapi::{self, *};
 use crate::error::{Error, Result, refuse};
 use crate::fork::Birth;
+use crate::info::Memory;
 use crate::sync::lock;
 
 /// Buffers of this size get this alignment, so that the GPU can map them with large pages (K26).
@@ -71,9 +72,9 @@ impl Bo {
     }
 
     pub fn aligned(vm: &Arc<Vm>, heap: Heap, len: usize, alignment: usize) -> Result<Self> {
-        let (flags, kind) = match heap {
-            Heap::Vram => (VRAM, "device memory"),
-            Heap::Gtt => (GTT, "pinned host memory"),
+        let (flags, memory) = match heap {
+            Heap::Vram => (VRAM, Memory::Device),
+            Heap::Gtt => (GTT, Memory::Host),
         };
         let allocate = || {
             let size = len.checked_next_multiple_of(PAGE).unwrap_or(usize::MAX);
@@ -88,7 +89,7 @@ impl Bo {
             bo.map_on(&[vm.gpu_id])?;
             Ok(bo)
         };
-        allocate().map_err(|error| name_exhaustion(error, len, kind))
+        allocate().map_err(|error| name_exhaustion(error, len, memory))
     }
 
     /// Registers the caller's pages, at a GPU address of their own so that imports never collide
@@ -114,7 +115,8 @@ impl Bo {
             bo.map_on(&[vm.gpu_id])?;
             Ok(bo)
         };
-        register().map_err(|error| name_exhaustion(error, len, "imported host memory"))
+        register()
+            .map_err(|error| name_exhaustion(error, len, Memory::Host).needed_for("an import"))
     }
 
     /// Also returns the offset at which the render node maps it.
@@ -255,9 +257,9 @@ fn reserve(len: usize, alignment: usize) -> Result<AddressRange> {
     AddressRange::reserve(len, alignment.max(if len >= HUGE_PAGE { HUGE_PAGE } else { PAGE }))
 }
 
-fn name_exhaustion(error: Error, bytes: usize, kind: &'static str) -> Error {
+fn name_exhaustion(error: Error, bytes: usize, memory: Memory) -> Error {
     match errno_of(&error) {
-        Some(Errno::ENOMEM) => Error::OutOfMemory { bytes, kind },
+        Some(Errno::ENOMEM) => Error::out_of(memory, bytes),
         _ => error,
     }
 }

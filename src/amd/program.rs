@@ -22,7 +22,7 @@ impl Program {
     /// No cache needs flushing here: a list does that before its first dispatch (P24).
     pub fn load(gpu: &Arc<Gpu>, bytes: &[u8], upload: Upload<'_>) -> Result<Self> {
         let object = CodeObject::parse(bytes, &gpu.info.target)?;
-        let bo = Bo::aligned(&gpu.vm, Heap::Vram, object.image_size(), object.alignment())?;
+        let bo = Bo::aligned(&gpu.vm, Heap::Vram, object.image_bytes(), object.alignment())?;
         let linked = object.link(bo.address())?;
         let image = Arc::new(Allocation { block: bo.into(), gpu: gpu.clone() }) as _;
         upload(&image, &linked)?;
@@ -40,6 +40,6 @@ impl backend::Module for Program {
     fn global(&self, name: &str) -> Result<(Arc<dyn backend::Allocation>, Range<usize>)> {
         let global = self.object.global(name)?;
         let start = global.offset as usize;
-        Ok((self.image.clone(), start..start + global.size as usize))
+        Ok((self.image.clone(), start..start + global.bytes as usize))
     }
 }

@@ -37,15 +37,12 @@ pub(super) struct Progress {
 
 impl Progress {
     pub fn new(gpu: &Arc<Gpu>, kind: Kind, ring: &Arc<Bo>) -> Result<Self> {
-        static QUEUES: AtomicU64 = AtomicU64::new(0);
         let page = Bo::new(&gpu.vm, Heap::Gtt, PAGE)?;
         for offset in [WRITE_POINTER, READ_POINTER, ERROR] {
             page.double_word(offset).store(0, Ordering::Relaxed);
         }
         page.word(FENCE).store(fence_word(0), Ordering::Relaxed);
-        let role = if kind == Kind::Compute { "compute" } else { "copy" };
-        let number = QUEUES.fetch_add(1, Ordering::Relaxed);
-        let name = format!("{} {role} queue {number}", gpu.info.name);
+        let name = kind.name_queue(&gpu.info.name);
         let (ring_words, ring) = (ring.len() / 4, Arc::downgrade(ring));
         Ok(Self {
             name,

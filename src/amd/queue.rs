@@ -94,6 +94,10 @@ impl backend::Queue for Queue {
         }
     }
 
+    fn name(&self) -> &str {
+        &self.ring.progress().name
+    }
+
     fn fence(&self) -> Arc<dyn Fence> {
         self.ring.progress().clone()
     }

@@ -87,13 +87,8 @@ impl Buffer {
             if len <= BUDGET_BYTES || !can_shrink {
                 match Bo::new(&gpu.vm, Heap::Vram, len) {
                     Err(Error::OutOfMemory { .. }) if can_shrink => {}
-                    Err(Error::OutOfMemory { bytes, .. }) => {
-                        return Err(Error::OutOfMemory {
-                            bytes,
-                            kind: "device memory for scratch",
-                        });
-                    }
-                    bo => return Ok(Self { bo: bo?, wave_bytes, waves_per_engine }),
+                    Err(error) => return Err(error.needed_for("scratch")),
+                    Ok(bo) => return Ok(Self { bo, wave_bytes, waves_per_engine }),
                 }
             }
             waves_per_engine = FEWEST_WAVES_PER_ENGINE.max(waves_per_engine / 2);

@@ -233,7 +233,7 @@ mod tests {
     #[cfg(feature = "sim")]
     #[test]
     fn only_the_right_number_of_updates_is_verified() {
-        let platform = crate::Platform::simulated(crate::sim::Config::default()).unwrap();
+        let platform = crate::Platform::new_sim(crate::sim::Config::default()).unwrap();
         let device = platform.open(0).unwrap();
         let program = device.load(OBJECT).unwrap();
         let plan = Plan::for_simulator(1);

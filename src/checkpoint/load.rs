@@ -5,31 +5,28 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::error::quote;
-use super::{Checkpoint, Dtype, Extent, TensorInfo};
+use super::{Checkpoint, Dtype, Extent, Progress, TensorInfo};
 use crate::error::refuse;
 use crate::staging::{Layout, Origin, Source};
-use crate::{Buffer, Device, Error, LoadReport, Memory, Progress, Result};
+use crate::{Buffer, Device, LoadReport, Memory, Result};
 
 /// What every allocation has, and more than any load or store of a kernel needs.
 const ALIGNMENT: usize = 256;
 
 /// What to load, and who watches.
 #[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
 pub struct LoadOptions<'a> {
-    /// The names of the tensors to load. By default all are.
-    pub only: Option<&'a [&'a str]>,
-    /// Kept up to date during the load.
-    pub progress: Option<&'a Progress>,
+    only: Option<&'a [&'a str]>,
+    progress: Option<&'a Progress>,
 }
 
 impl<'a> LoadOptions<'a> {
-    /// Sets [`only`](Self#structfield.only).
+    /// Loads only the tensors of these names. By default all are loaded.
     pub fn only(self, names: &'a [&'a str]) -> Self {
         Self { only: Some(names), ..self }
     }
 
-    /// Sets [`progress`](Self#structfield.progress).
+    /// Keeps `progress` up to date during the load.
     pub fn progress(self, progress: &'a Progress) -> Self {
         Self { progress: Some(progress), ..self }
     }
@@ -78,17 +75,11 @@ impl Checkpoint {
         let chosen = self.choose(options.only)?;
         let sources = self.sources.iter().map(|file| Source::new(&file.file, Some(&file.path)));
         let sources: Vec<_> = sources.collect::<Result<_>>()?;
-        let unwatched = Progress::default();
-        let progress = options.progress.unwrap_or(&unwatched);
-        let mut layout = Layout::new(progress);
+        let mut layout = Layout::new(options.progress);
         let places = self.arrange(&chosen, &sources, &mut layout)?;
 
-        let buffer = device.alloc(layout.len(), Memory::Device).map_err(|error| match error {
-            Error::OutOfMemory { bytes, .. } => {
-                Error::OutOfMemory { bytes, kind: "device memory for the checkpoint's tensors" }
-            }
-            other => other,
-        })?;
+        let buffer = device.alloc(layout.len(), Memory::Device);
+        let buffer = buffer.map_err(|error| error.needed_for("the checkpoint's tensors"))?;
         buffer.gather(0, &layout)?;
 
         let tensor = |(info, place): (&TensorInfo, Range<usize>)| {
@@ -97,7 +88,7 @@ impl Checkpoint {
         };
         let all: Vec<_> = chosen.into_iter().zip(places).map(tensor).collect::<Result<_>>()?;
         let by_name = all.iter().map(|tensor| tensor.name.clone()).zip(0..).collect();
-        Ok(Tensors { all, by_name, report: progress.report() })
+        Ok(Tensors { all, by_name, report: layout.tally.report() })
     }
 
     /// In the checkpoint's order, and each once.
@@ -113,7 +104,7 @@ impl Checkpoint {
         Ok(positions.into_iter().map(|position| &self.tensors[position]).collect())
     }
 
-    /// Lays the tensors out in the order of their bytes in the files, and returns the place of each.
+    /// Lays the tensors out in the order of their bytes in the files, and returns their places.
     fn arrange<'a>(
         &'a self,
         tensors: &[&'a TensorInfo],

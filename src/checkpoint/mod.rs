@@ -33,6 +33,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use crate::staging::Progress;
 pub use dtype::Dtype;
 pub use error::{Cause, Error};
 pub use load::{LoadOptions, Tensor, Tensors};

@@ -12,8 +12,8 @@ pub struct ArgInfo {
     pub type_name: Option<String>,
     /// Its offset in the kernarg segment.
     pub offset: u32,
-    /// Its size in bytes.
-    pub size: u32,
+    /// Its size.
+    pub bytes: u32,
     /// What it holds.
     pub kind: ArgKind,
 }
@@ -137,7 +137,13 @@ pub(super) fn split(args: Vec<ArgMetadata>) -> Result<(Vec<ArgInfo>, Vec<HiddenA
             needed
         } else {
             let (kind, needed) = ArgKind::parse(&arg)?;
-            explicit.push(ArgInfo { name: arg.name, type_name: arg.type_name, offset, size, kind });
+            explicit.push(ArgInfo {
+                name: arg.name,
+                type_name: arg.type_name,
+                offset,
+                bytes: size,
+                kind,
+            });
             needed
         };
         if let Some(needed) = needed.filter(|&needed| needed != size) {

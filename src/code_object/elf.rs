@@ -12,9 +12,9 @@ use super::{Error, foreign, target};
 type Header = FileHeader64<LE>;
 pub(super) type Section = SectionHeader64<LE>;
 
-/// L1.
+/// The only ABI whose kernels have descriptors (L1).
 const OS_ABI_AMDHSA: u8 = 64;
-/// L11.
+/// Of the note that describes the kernels (L11).
 const METADATA_OWNER: &[u8] = b"AMDGPU";
 const METADATA_NOTE: u32 = 32;
 /// Names share their tails in a string table, so together they can be longer than the file.

@@ -109,6 +109,7 @@ pub enum Error {
     },
     /// The image cannot be placed at that address.
     #[error("an image of {size} bytes, aligned to {alignment}, cannot be placed at {base:#x}")]
+    #[doc(hidden)]
     #[non_exhaustive]
     BadBase {
         /// The address.

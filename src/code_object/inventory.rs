@@ -26,7 +26,7 @@ pub struct InventoryEntry {
     pub contents: Result<Contents, Error>,
 }
 
-/// What one ELF object holds. Offsets count from this object's own base.
+/// What one ELF object holds.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Contents {
@@ -45,7 +45,7 @@ pub struct Contents {
 }
 
 /// Lists the targets, kernels and globals of any file that
-/// [`CodeObject::parse`](super::CodeObject::parse) reads, and of those for other AMD GPUs.
+/// [`Device::load`](crate::Device::load) takes on AMD, and of those for other AMD GPUs.
 pub fn inspect(bytes: &[u8]) -> Result<Inventory, Error> {
     let (mut entries, mut unit) = (Vec::new(), 0);
     let container = container::visit(bytes, &mut |found| {

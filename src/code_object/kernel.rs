@@ -6,18 +6,18 @@ use super::args::{self, ArgInfo, HiddenArg};
 use super::image::Image;
 use super::metadata::KernelMetadata;
 
-/// L5.
+/// `COMPUTE_PGM_LO` drops the low byte (L5).
 pub(super) const ENTRY_ALIGNMENT: u64 = 256;
-/// L12.
+/// Whatever the metadata says (L12).
 const MIN_KERNARG_ALIGN: u32 = 16;
 /// Our own limits, far above what compilers emit.
 const MAX_KERNARG_ALIGN: u32 = 4096;
 const MAX_KERNARG_BYTES: u64 = 64 << 10;
-/// L17.
+/// The most work-items in a group (L17).
 const MAX_GROUP_SIZE: u32 = 1024;
-/// P5.
+/// For one group (P5).
 const MAX_LDS_BYTES: u32 = 64 << 10;
-/// P11.
+/// The most that the scratch size register can describe (P11).
 const MAX_WAVE_SCRATCH_BYTES: u32 = 8_387_584;
 /// There are 16 `COMPUTE_USER_DATA` registers.
 const MAX_USER_SGPRS: u32 = 16;
@@ -42,7 +42,7 @@ bitflags::bitflags! {
         const PRIVATE_SIZE = 1 << 6;
         /// Waves have 32 lanes, not 64.
         const WAVE32 = 1 << 10;
-        /// The stack can outgrow [`KernelInfo::private_bytes`].
+        /// The stack can outgrow [`KernelInfo::scratch_bytes`].
         const DYNAMIC_STACK = 1 << 11;
     }
 }
@@ -54,32 +54,39 @@ impl Properties {
     }
 }
 
-/// Everything needed to launch a kernel.
+/// What a kernel takes and needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct KernelInfo {
     /// The descriptor's symbol, without `.kd`.
     pub name: String,
     /// The descriptor's offset from the image's base.
+    #[doc(hidden)]
     pub descriptor_offset: u64,
     /// The first instruction's offset from the image's base, a multiple of 256.
+    #[doc(hidden)]
     pub entry_offset: u64,
     /// The LDS that a work-group needs before any is added at launch.
     pub lds_bytes: u32,
     /// The scratch memory that a work-item needs.
-    pub private_bytes: u32,
+    pub scratch_bytes: u32,
     /// The size of all arguments, hidden ones included. Assembly may leave it 0 and still read
     /// arguments; `args` is then `None`.
-    pub kernarg_size: u32,
+    pub kernarg_bytes: u32,
     /// The alignment of the arguments: a power of two from 16 to 4096.
+    #[doc(hidden)]
     pub kernarg_align: u32,
     /// `COMPUTE_PGM_RSRC1`, as in the descriptor.
+    #[doc(hidden)]
     pub rsrc1: u32,
     /// `COMPUTE_PGM_RSRC2`, as in the descriptor.
+    #[doc(hidden)]
     pub rsrc2: u32,
     /// `COMPUTE_PGM_RSRC3`, as in the descriptor.
+    #[doc(hidden)]
     pub rsrc3: u32,
     /// The user SGPRs that it asks for, and its wave size.
+    #[doc(hidden)]
     pub properties: Properties,
     /// The most work-items that a group may have; 1024 without metadata.
     pub max_group_size: u32,
@@ -88,6 +95,7 @@ pub struct KernelInfo {
     /// The explicit arguments, in order; `None` if no metadata describes them.
     pub args: Option<Vec<ArgInfo>>,
     /// The arguments that the driver fills in.
+    #[doc(hidden)]
     pub hidden_args: Vec<HiddenArg>,
     /// The vector registers in use, according to the metadata.
     pub vgprs: Option<u32>,
@@ -100,8 +108,8 @@ pub struct KernelInfo {
 #[repr(C)]
 struct Descriptor {
     lds_bytes: u32,
-    private_bytes: u32,
-    kernarg_size: u32,
+    scratch_bytes: u32,
+    kernarg_bytes: u32,
     reserved_12: u32,
     entry_offset: i64,
     reserved_24: [u32; 5],
@@ -137,6 +145,12 @@ impl KernelInfo {
         if self.properties.contains(Properties::WAVE32) { 32 } else { 64 }
     }
 
+    /// Whether it recurses or calls through pointers, so that its stack can outgrow
+    /// [`scratch_bytes`](Self::scratch_bytes).
+    pub fn has_dynamic_stack(&self) -> bool {
+        self.properties.contains(Properties::DYNAMIC_STACK)
+    }
+
     /// The end of the code that is fetched before a wave starts (L10).
     pub(super) fn prefetch_end(&self) -> u64 {
         self.entry_offset + u64::from(bits(self.rsrc3, 9, 4)) * 128
@@ -166,7 +180,7 @@ impl KernelInfo {
             ));
         }
 
-        let kernarg_size = kernarg_size(&descriptor, &metadata)?;
+        let kernarg_bytes = kernarg_bytes(&descriptor, &metadata)?;
         let kernarg_align = metadata.kernarg_align.max(MIN_KERNARG_ALIGN);
         if !kernarg_align.is_power_of_two() {
             return Err(format!("its arguments are aligned to {kernarg_align} bytes"));
@@ -192,8 +206,8 @@ impl KernelInfo {
             descriptor_offset: offset,
             entry_offset,
             lds_bytes: descriptor.lds_bytes.max(metadata.lds_bytes),
-            private_bytes: descriptor.private_bytes.max(metadata.private_bytes),
-            kernarg_size,
+            scratch_bytes: descriptor.scratch_bytes.max(metadata.scratch_bytes),
+            kernarg_bytes,
             kernarg_align,
             rsrc1: descriptor.rsrc1,
             rsrc2: descriptor.rsrc2,
@@ -229,19 +243,19 @@ impl KernelInfo {
         if bits(self.rsrc2, 23, 15) != 0 {
             return Err("it sets RSRC2's LDS size; state it as group_segment_fixed_size".into());
         }
-        // P8.
+        // The ids of three axes at most (P8).
         at_most(bits(self.rsrc2, 12, 11) + 1, 3, "work-item ids")?;
         // RSRC1 counts VGPRs in eights for wave32, and in fours for wave64.
         let vgpr_granule = if self.wave_size() == 32 { 8 } else { 4 };
         at_most((bits(self.rsrc1, 5, 0) + 1) * vgpr_granule, MAX_VGPRS, "VGPRs")?;
         at_most(self.lds_bytes, MAX_LDS_BYTES, "bytes of LDS")?;
         let scratch = MAX_WAVE_SCRATCH_BYTES / self.wave_size();
-        at_most(self.private_bytes, scratch, "bytes of scratch for each work-item")
+        at_most(self.scratch_bytes, scratch, "bytes of scratch for each work-item")
     }
 }
 
-fn kernarg_size(descriptor: &Descriptor, metadata: &KernelMetadata) -> Result<u32, String> {
+fn kernarg_bytes(descriptor: &Descriptor, metadata: &KernelMetadata) -> Result<u32, String> {
     let used = args::extent(metadata.args.as_deref().unwrap_or_default())?;
-    let size = used.max(descriptor.kernarg_size.max(metadata.kernarg_size).into());
+    let size = used.max(descriptor.kernarg_bytes.max(metadata.kernarg_bytes).into());
     at_most(size, MAX_KERNARG_BYTES, "bytes of arguments").map(|()| size as u32)
 }

@@ -21,13 +21,13 @@ pub(super) struct KernelMetadata {
     #[serde(rename = ".args")]
     pub args: Option<Vec<ArgMetadata>>,
     #[serde(rename = ".kernarg_segment_size", default)]
-    pub kernarg_size: u32,
+    pub kernarg_bytes: u32,
     #[serde(rename = ".kernarg_segment_align", default)]
     pub kernarg_align: u32,
     #[serde(rename = ".group_segment_fixed_size", default)]
     pub lds_bytes: u32,
     #[serde(rename = ".private_segment_fixed_size", default)]
-    pub private_bytes: u32,
+    pub scratch_bytes: u32,
     #[serde(rename = ".max_flat_workgroup_size", default)]
     pub max_group_size: u32,
     #[serde(rename = ".reqd_workgroup_size")]

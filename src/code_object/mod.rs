@@ -1,17 +1,13 @@
-//! AMDGPU code objects: bytes in, image out, no device.
+//! What a file of AMDGPU code holds, and why one cannot be loaded. It needs no device.
 //!
-//! [`CodeObject::parse`] finds the code for one GPU in an ELF file, an offload bundle or a HIP
-//! program, and lays it out. The caller allocates [`CodeObject::image_size`] bytes of executable
-//! GPU memory and fills them with [`CodeObject::link`]. [`inspect`] lists what a file holds for
-//! every target.
+//! [`inspect`] reads an ELF file, an offload bundle or a HIP program.
+//! [`Device::load`](crate::Device::load) takes the same bytes.
 //!
 //! ```
-//! use hcq::code_object::CodeObject;
-//!
 //! let bytes = std::fs::read("tests/data/kernel-cases/01-f32-blend/kernel.hsaco")?;
-//! let object = CodeObject::parse(&bytes, "gfx1100")?;
-//! let image = object.link(0x7f00_0000_0000)?;
-//! assert!(object.kernel("blend")?.entry_offset < image.len() as u64);
+//! let entry = hcq::code_object::inspect(&bytes)?.entries.remove(0);
+//! assert_eq!(entry.target, "gfx1100");
+//! assert_eq!(entry.contents?.kernels[0].name, "blend");
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
@@ -33,12 +29,16 @@ mod unit;
 
 use std::collections::HashMap;
 
-pub use args::{ArgInfo, ArgKind, HiddenArg, HiddenKind};
+pub use args::{ArgInfo, ArgKind};
+#[doc(hidden)]
+pub use args::{HiddenArg, HiddenKind};
 pub use container::Container;
 pub use elf::LinkKind;
 pub use error::Error;
 pub use inventory::{Contents, Inventory, InventoryEntry, inspect};
-pub use kernel::{KernelInfo, Properties};
+pub use kernel::KernelInfo;
+#[doc(hidden)]
+pub use kernel::Properties;
 pub use unit::Global;
 
 use container::Entry;
@@ -48,7 +48,9 @@ use unit::Unit;
 /// The code that a file holds for one GPU, laid out as one image.
 ///
 /// A HIP program holds an ELF object for each translation unit. They are placed one after
-/// another, so that every kernel and global of the program is in the image.
+/// another, so that every kernel and global of the program is in the image. The driver allocates
+/// [`Self::image_bytes`] of executable memory, and fills them with [`Self::link`].
+#[doc(hidden)]
 #[derive(Debug)]
 pub struct CodeObject {
     image: Image,
@@ -130,7 +132,7 @@ impl CodeObject {
     }
 
     /// The bytes of GPU memory to allocate: whole pages, with a margin for instruction prefetch.
-    pub fn image_size(&self) -> usize {
+    pub fn image_bytes(&self) -> usize {
         self.size
     }
 
@@ -139,7 +141,7 @@ impl CodeObject {
         self.image.alignment() as usize
     }
 
-    /// The image, [`Self::image_size`] bytes long, relocated for the GPU address `base`.
+    /// The image, [`Self::image_bytes`] bytes long, relocated for the GPU address `base`.
     pub fn link(&self, base: u64) -> Result<Vec<u8>, Error> {
         let alignment = self.image.alignment();
         if !base.is_multiple_of(alignment) || base.checked_add(self.size as u64).is_none() {

@@ -6,7 +6,7 @@ use super::elf::{self, Elf, LinkKind, SymbolTable};
 use super::image::{Image, Value};
 use super::{Error, KernelInfo, metadata, relocation, target};
 
-/// L4.
+/// After a kernel's name, in its descriptor's symbol (L4).
 const DESCRIPTOR_SUFFIX: &str = ".kd";
 
 /// A variable in the image.
@@ -16,9 +16,10 @@ pub struct Global {
     /// Its symbol.
     pub name: String,
     /// Its offset from the image's base.
+    #[doc(hidden)]
     pub offset: u64,
-    /// Its size in bytes. All of it is inside the image.
-    pub size: u64,
+    /// Its size. All of it is inside the image.
+    pub bytes: u64,
 }
 
 /// A kernel's name, with the kernel or the reason why it cannot be launched.
@@ -46,7 +47,7 @@ impl Unit {
             .into_iter()
             .partition(|symbol| symbol.name.ends_with(DESCRIPTOR_SUFFIX));
         // Labels and the linker's markers have no size.
-        globals.retain(|global| global.size > 0);
+        globals.retain(|global| global.bytes > 0);
         let kernels = read_kernels(&elf, &image, descriptors)?;
         Ok(Self { version: elf.version, link: elf.link, image, kernels, globals, undefined_symbol })
     }
@@ -61,7 +62,7 @@ fn data_symbols(tables: &[SymbolTable<'_>], image: &Image) -> Result<BTreeSet<Gl
         if size > image.size().saturating_sub(offset) {
             return Err(Error::damaged(format!("symbol {name:?} is outside the image")));
         }
-        found.insert(Global { name, offset, size });
+        found.insert(Global { name, offset, bytes: size });
     }
     Ok(found)
 }

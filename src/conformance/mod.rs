@@ -203,14 +203,14 @@ fn has_stand_in(_: &Setup) -> bool {
 fn stand_in(device: &Device) -> crate::Result<Device> {
     use crate::{Error, Platform, sim::Config};
     let (mut config, index) = match device.platform().machine() {
-        Some(machine) => (machine.config().clone(), device.0.index),
+        Some(machine) => (machine.config().clone(), device.index()),
         None => {
             let config = Config::from_spec(&format!("gpus=1,chip={}", device.info().target));
             (config.map_err(|error| Error::Invalid(error.to_string()))?, 0)
         }
     };
     (config.fault_at_dispatch, config.hang_at_dispatch) = (None, None);
-    Platform::simulated(config)?.open(index)
+    Platform::new_sim(config)?.open(index)
 }
 
 /// Each report's rule and text.
@@ -238,7 +238,7 @@ mod tests {
         let marked = crate::sim::Machine::new(config.clone()).unwrap().process();
         let text = String::from_utf8(marked.read_file(path.as_ref()).unwrap()).unwrap();
         config.files.insert(path.into(), text.replace("hcq_virtual 1\n", ""));
-        let mut setup = Setup::new(crate::Platform::simulated(config).unwrap().open(0).unwrap());
+        let mut setup = Setup::new(crate::Platform::new_sim(config).unwrap().open(0).unwrap());
         let risky = |test: &&Test| test.breaks.is_some() || test.name.starts_with("chain_of_32");
         assert_eq!(tests().filter(risky).count(), 4);
         for test in tests().filter(risky) {

@@ -9,6 +9,7 @@ use crate::{Grid, List, Memory, Queue, Result};
 tests![
     patch_signal,
     patch_wait,
+    patch_timestamp,
     patch_grid,
     patch_arguments,
     patch_copy,
@@ -42,6 +43,21 @@ fn patch_signal(cx: &Context<'_>) -> Verdict {
             ensure(timeline.value() == value, || format!("{timeline:?} should be at {value}"))?;
         }
         Ok(())
+    }
+    check(cx, cx.compute_queue()?, cx.gpu.compute_list())?;
+    check(cx, cx.copy_queue()?, cx.gpu.copy_list())
+}
+
+fn patch_timestamp(cx: &Context<'_>) -> Verdict {
+    fn check<K>(cx: &Context<'_>, mut queue: Queue<K>, mut list: List<K>) -> Verdict {
+        let (first, second) = (cx.gpu.timestamp()?, cx.gpu.timestamp()?);
+        let slot = list.timestamp(&first)?;
+        replay(cx, &mut queue, &mut list)?;
+        let time = first.nanoseconds()?;
+        list.patch_timestamp(slot, &second)?;
+        replay(cx, &mut queue, &mut list)?;
+        ensure(first.nanoseconds()? == time, || "the first timestamp was written again".into())?;
+        ensure(second.nanoseconds()? > time, || format!("{second:?} is not after {first:?}"))
     }
     check(cx, cx.compute_queue()?, cx.gpu.compute_list())?;
     check(cx, cx.copy_queue()?, cx.gpu.copy_list())

@@ -33,7 +33,7 @@ fn late_host_signal(cx: &Context<'_>) -> Verdict {
 }
 
 /// Submits a list that waits for one value and then signals another.
-fn pass_on<'a, K, T: Into<crate::Target<'a>>>(
+fn pass_on<'a, K, T: Into<crate::SignalRef<'a>>>(
     queue: &mut Queue<K>,
     mut list: List<K>,
     (awaited, at_least): (T, u64),

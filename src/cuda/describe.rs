@@ -99,7 +99,7 @@ impl Card {
             compute_units,
             max_clock_mhz: clock_khz / 1000,
             memory_bytes: memory_bytes as u64,
-            bar_bytes: largest_bar(&pci_address).unwrap_or(0),
+            bar_bytes: largest_bar(&pci_address),
             copy_engines: 1,
             link: pci::link(&pci_address, |path| std::fs::read_to_string(path).ok()),
             driver: driver_version(api)?,

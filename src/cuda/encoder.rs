@@ -141,7 +141,8 @@ fn long_runs(steps: &[Step]) -> impl Iterator<Item = Range<usize>> {
 mod tests {
     use super::*;
     use crate::cuda::api::Handle;
-    use crate::recording::{Grid, Span};
+    use crate::grid::Grid;
+    use crate::recording::Span;
 
     #[test]
     fn only_long_stretches_of_launches_become_graphs() {

@@ -12,7 +12,7 @@ use super::api::{
 use super::context::Context;
 use super::plan::{Launch, Plan};
 use crate::error::Result;
-use crate::recording::Grid;
+use crate::grid::Grid;
 use crate::sync::lock;
 
 // The keys of a launch's `extra` list, which a null ends.
@@ -161,7 +161,7 @@ impl Launch {
         node.func = self.entry.0;
         [node.gridDimX, node.gridDimY, node.gridDimZ] = self.grid.groups;
         [node.blockDimX, node.blockDimY, node.blockDimZ] = self.grid.group_size;
-        node.sharedMemBytes = self.grid.dynamic_lds;
+        node.sharedMemBytes = self.grid.dynamic_lds_bytes;
         if !arguments.is_empty() {
             node.extra = extra.as_mut_ptr();
         }

@@ -72,13 +72,10 @@ pub(super) fn allocate(gpu: &Arc<Gpu>, len: usize, memory: Memory) -> Result<All
             Ok(Allocation::new(gpu, pinned.address, pinned.host(), len, pinned))
         }
     };
-    let kind = if memory == Memory::Device { "device memory" } else { "pinned host memory" };
     let attempt = || {
         attempt().map_err(|error| match error {
             // An absurd size is an invalid value to CUDA.
-            Error::Cuda { code: OUT_OF_MEMORY | INVALID_VALUE, .. } => {
-                Error::OutOfMemory { bytes: len, kind }
-            }
+            Error::Cuda { code: OUT_OF_MEMORY | INVALID_VALUE, .. } => Error::out_of(memory, len),
             other => other,
         })
     };

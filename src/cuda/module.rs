@@ -16,6 +16,7 @@ use super::image;
 use super::memory::Allocation;
 use crate::backend;
 use crate::error::{Error, Result, refuse};
+use crate::info::Memory;
 use crate::recording::{Function, Parameter, Signature};
 
 // Values of `CUjit_option`.
@@ -68,7 +69,7 @@ impl Module {
         });
         let handle = match loaded {
             Err(Error::Cuda { code: OUT_OF_MEMORY, .. }) => {
-                return Err(Error::OutOfMemory { bytes: bytes.len(), kind: "device memory" });
+                return Err(Error::out_of(Memory::Device, bytes.len()).needed_for("code"));
             }
             Err(Error::Cuda { description, .. }) => {
                 let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
@@ -98,11 +99,12 @@ impl Module {
             }
             _ => None,
         };
-        found.ok_or_else(|| {
-            Error::Invalid(format!(
+        found.ok_or_else(|| Error::NotFound {
+            name: name.into(),
+            description: format!(
                 "the image has no {what} called {name:?}; a C++ name is mangled unless it is \
                  declared extern \"C\""
-            ))
+            ),
         })
     }
 }
@@ -170,10 +172,12 @@ unsafe fn signature(
         // SAFETY: it fills in one number.
         fetch(|out| unsafe { api.cuFuncGetAttribute(out, number, entry) }).map(c_int::unsigned_abs)
     };
-    let static_lds = attribute(SHARED_SIZE_BYTES)?;
-    let dynamic_lds = limits.shared_bytes.saturating_sub(static_lds);
+    let static_lds_bytes = attribute(SHARED_SIZE_BYTES)?;
+    let dynamic_lds_bytes = limits.shared_bytes.saturating_sub(static_lds_bytes);
     // SAFETY: it takes no pointers but the function.
-    unsafe { api.cuFuncSetAttribute(entry, MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic_lds as c_int) }?;
+    unsafe {
+        api.cuFuncSetAttribute(entry, MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic_lds_bytes as c_int)
+    }?;
 
     let mut parameters = Vec::new();
     loop {
@@ -194,7 +198,7 @@ unsafe fn signature(
         max_group_extent: limits.group_extent,
         max_group_size: attribute(MAX_THREADS_PER_BLOCK)?,
         required_group_size: None,
-        static_lds,
-        max_lds: limits.shared_bytes,
+        static_lds_bytes,
+        max_lds_bytes: limits.shared_bytes,
     })
 }

@@ -6,7 +6,8 @@ use super::clock::Stamp;
 use super::graph::Run;
 use super::module::Entry;
 use super::schedule::Cell;
-use crate::recording::{Grid, Span};
+use crate::grid::Grid;
+use crate::recording::Span;
 
 #[derive(Clone, Default)]
 pub(super) struct Plan {

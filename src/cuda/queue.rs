@@ -2,7 +2,6 @@
 
 use std::any::Any;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use super::device::Gpu;
@@ -17,13 +16,10 @@ pub(super) struct Queue(Arc<Lane>);
 
 impl Queue {
     pub fn new(gpu: &Gpu, kind: Kind, ring_bytes: usize) -> Result<Self> {
-        static QUEUES: AtomicU64 = AtomicU64::new(0);
         let Gpu { context, common, .. } = gpu;
         let stream = Box::new(Stream::new(context)?);
         let slot = common.progress_slots.take(|| pinning::lines(context))?;
-        let role = if kind == Kind::Compute { "compute" } else { "copy" };
-        let number = QUEUES.fetch_add(1, Ordering::Relaxed);
-        let name = format!("{} {role} queue {number}", context.name);
+        let name = kind.name_queue(&context.name);
         Ok(Self(Lane::new(&common.scheduler, context.clone(), name, slot, stream, ring_bytes)))
     }
 }
@@ -33,6 +29,10 @@ impl backend::Queue for Queue {
         let encoder: Option<&Encoder> = (encoder as &dyn Any).downcast_ref();
         let encoder = encoder.expect("the API admits only lists of the queue's own device");
         self.0.submit(encoder.plan(), timeout)
+    }
+
+    fn name(&self) -> &str {
+        self.0.name()
     }
 
     fn fence(&self) -> Arc<dyn Fence> {

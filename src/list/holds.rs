@@ -7,10 +7,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::backend::Hold;
-
-/// Everything that one version of a list names, shared with the queues that run it.
-pub(crate) type HoldSet = Arc<Vec<Hold>>;
+use crate::backend::{Hold, HoldSet};
 
 /// The key of a place that names nothing, such as a scalar argument.
 const NOTHING: usize = 0;

@@ -15,7 +15,7 @@ pub enum Linux {
     V6_12,
     /// KFD 1.23. It accepts larger save areas, and sysfs lists the sizes.
     #[default]
-    Latest,
+    V7_2,
 }
 
 /// What opening a device file gives.
@@ -175,8 +175,8 @@ impl Config {
                 ("gpus", Some(count)) => gpu_count = number(count, 0, MAX_GPUS)? as usize,
                 ("kernel", Some("6.1")) => config.linux = Linux::V6_1,
                 ("kernel", Some("6.12")) => config.linux = Linux::V6_12,
-                ("kernel", Some("latest")) => config.linux = Linux::Latest,
-                ("kernel", _) => return Err(ConfigError::new(setting, "6.1, 6.12 or latest")),
+                ("kernel", Some("7.2" | "latest")) => config.linux = Linux::V7_2,
+                ("kernel", _) => return Err(ConfigError::new(setting, "6.1, 6.12, 7.2 or latest")),
                 ("small-bar", None) => gpu.large_bar = false,
                 ("no-peer", None) => config.peer_access = false,
                 ("no-atomics", None) => gpu.pcie_atomics = false,
@@ -242,7 +242,7 @@ fn within(setting: &str, value: Option<u64>, min: u64, max: u64) -> Result<u64, 
     })
 }
 
-/// A bare K, M or G is binary, as are KiB, MiB and GiB; KB, MB and GB are decimal.
+/// A bare K, M, G or T is binary, as are KiB and the like; KB and the like are decimal.
 fn parse_size(text: &str) -> Option<u64> {
     let digits = text.trim_end_matches(char::is_alphabetic);
     let unit: f64 = match text[digits.len()..].to_ascii_lowercase().as_str() {
@@ -250,9 +250,11 @@ fn parse_size(text: &str) -> Option<u64> {
         "k" | "kib" => 1024.0,
         "m" | "mib" => 1024.0 * 1024.0,
         "g" | "gib" => 1024.0 * 1024.0 * 1024.0,
+        "t" | "tib" => 1024.0 * 1024.0 * 1024.0 * 1024.0,
         "kb" => 1e3,
         "mb" => 1e6,
         "gb" => 1e9,
+        "tb" => 1e12,
         _ => return None,
     };
     Some((digits.parse::<f64>().ok()? * unit) as u64)

@@ -123,7 +123,7 @@ impl Gpu {
             && match self.linux {
                 Linux::V6_1 => false,
                 Linux::V6_12 => true,
-                Linux::Latest => self.config.vram_bytes < GTT_BYTES,
+                Linux::V7_2 => self.config.vram_bytes < GTT_BYTES,
             }
     }
 

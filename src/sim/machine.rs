@@ -44,7 +44,8 @@ impl Machine {
     /// Starts an unmodified program that finds this machine's `/dev/kfd`, render nodes and sysfs,
     /// as do its threads and descendants. Each address space is a KFD process of its own.
     ///
-    /// The test controls and the counts of live objects concern [`Machine::process`] alone.
+    /// The counts of live objects, and the test controls but for [`Machine::hold_engines`], concern
+    /// [`Machine::process`] alone.
     pub fn spawn(&self, command: Command) -> Result<(Child, Supervisor), SpawnError> {
         Supervisor::spawn(self.process.kfd().kernel().clone(), command)
     }
@@ -78,14 +79,20 @@ impl Machine {
     }
 
     /// Resets the GPU at this index of [`Config::gpus`]: its queues stop for good, and
-    /// hardware-exception events fire. The latest Linux also takes its doorbell pages away, so do
-    /// not unmap those meanwhile. An index beyond the last GPU does nothing.
-    pub fn reset_gpu(&self, gpu: usize) {
+    /// hardware-exception events fire. Linux 7.2 also takes its doorbell pages away. An index
+    /// beyond the last GPU does nothing.
+    ///
+    /// # Safety
+    ///
+    /// No thread unmaps those pages meanwhile. hcq's driver keeps them for as long as its platform
+    /// or any of its devices lives.
+    pub unsafe fn reset_gpu(&self, gpu: usize) {
         self.process.kfd().reset_gpu(gpu);
     }
 
     /// Asks `decide` before each later `open`, `ioctl` and `mmap`. If it gives an errno, the call
-    /// fails with that and does nothing. It replaces any earlier one, and must not call the machine.
+    /// fails with that and does nothing. It replaces any earlier one, and must not call the
+    /// machine.
     ///
     /// It is given `open`, `mmap`, the name of a KFD ioctl such as `CREATE_QUEUE`, or `DRM`.
     pub fn fail_calls(&self, decide: impl FnMut(&'static str) -> Option<i32> + Send + 'static) {

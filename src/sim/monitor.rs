@@ -49,7 +49,7 @@ impl fmt::Display for Report {
 }
 
 /// Totals since the machine was made, and the number of objects that exist now.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counters {
     /// Every `open`, `ioctl`, `mmap`, `read_file`, `list_dir` and `stat`.
@@ -64,8 +64,8 @@ pub struct Counters {
     pub dispatches: u64,
     /// Instructions that kernels have run, counted once for each wave.
     pub wave_instructions: u64,
-    /// Bytes copied or filled by SDMA engines 0 and 1, over all GPUs.
-    pub sdma_bytes_by_engine: [u64; 2],
+    /// Bytes copied or filled by each SDMA engine, over all GPUs.
+    pub sdma_bytes_by_engine: Vec<u64>,
     /// Allocations not yet freed.
     pub live_allocations: u64,
     /// Queues not yet destroyed.
@@ -151,7 +151,7 @@ impl Monitor {
             indirect_buffers: self.indirect_buffers.get(),
             dispatches: self.dispatches.get(),
             wave_instructions: self.wave_instructions.get(),
-            sdma_bytes_by_engine: self.sdma_bytes_by_engine.each_ref().map(Tally::get),
+            sdma_bytes_by_engine: self.sdma_bytes_by_engine.iter().map(Tally::get).collect(),
             ..Counters::default()
         }
     }

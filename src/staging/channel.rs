@@ -48,12 +48,13 @@ struct Feed {
 impl Channel {
     pub fn new(device: &dyn Device, tap: &Arc<Tap>) -> Result<Self> {
         let finished = device.word(0)?;
+        let queue = device.queue(Kind::Copy, RING_BYTES, None)?;
         let feed = Feed {
-            queue: device.queue(Kind::Copy, RING_BYTES, None)?,
+            track: Track::new(&format!("{} (staging)", queue.name()), Kind::Copy),
+            queue,
             encoder: device.encoder(Kind::Copy),
             recording: Recording::default(),
             tap: tap.clone(),
-            track: Track::new("staging", Kind::Copy),
         };
         Ok(Self { feed: feed.into(), inbox: Mutex::default(), finished })
     }
@@ -108,7 +109,7 @@ impl Feed {
             recording.commands.push(command);
             encoder.append(recording);
         }
-        tap.submit((&mut **queue, *track), (recording, &mut **encoder), TIMEOUT)
+        tap.submit((&mut **queue, track), (recording, &mut **encoder), TIMEOUT)
     }
 }
 

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::file::{Landing, Part, Source};
-use super::progress::{Progress, Route};
+use super::progress::{Progress, Route, Tally};
 use crate::error::Result;
 
 /// Fills a slice with a segment's bytes from an offset.
@@ -22,12 +22,12 @@ pub(crate) enum Origin<'a> {
 pub(crate) struct Layout<'a> {
     /// In ascending order, and none is empty.
     segments: Vec<(Range<usize>, Origin<'a>)>,
-    pub(super) progress: &'a Progress,
+    pub tally: Tally<'a>,
 }
 
 impl<'a> Layout<'a> {
-    pub fn new(progress: &'a Progress) -> Self {
-        Self { segments: Vec::new(), progress }
+    pub fn new(watcher: Option<&'a Progress>) -> Self {
+        Self { segments: Vec::new(), tally: Tally::new(watcher) }
     }
 
     pub fn len(&self) -> usize {
@@ -58,7 +58,7 @@ impl<'a> Layout<'a> {
         let mut finish = |read: Option<(&Source<'_>, Vec<Part<'_>>)>| -> Result<()> {
             if let Some((source, mut parts)) = read {
                 let route = source.read(&mut parts, landing)?;
-                self.progress.count(route, parts.iter().map(|part| part.bytes.len()).sum());
+                self.tally.count(route, parts.iter().map(|part| part.bytes.len()).sum());
             }
             Ok(())
         };
@@ -70,7 +70,7 @@ impl<'a> Layout<'a> {
             match origin {
                 Origin::Converted(convert) => {
                     convert(skipped, bytes)?;
-                    self.progress.count(Route::Converted, bytes.len());
+                    self.tally.count(Route::Converted, bytes.len());
                 }
                 Origin::File(source, start) => {
                     let part = Part { offset: start + skipped as u64, bytes };

@@ -32,7 +32,9 @@ use file::Landing;
 pub(crate) use file::Source;
 pub(crate) use layout::{Layout, Origin};
 use pool::Pool;
-pub use progress::{LoadReport, Progress};
+pub use progress::LoadReport;
+#[cfg(feature = "checkpoint")]
+pub use progress::Progress;
 use shape::Shape;
 use streaming::Stores;
 use team::Team;
@@ -97,7 +99,7 @@ impl Stager {
         if len == 0 {
             return Ok(());
         }
-        layout.progress.expect(layout.bytes_to_read());
+        layout.tally.expect(layout.bytes_to_read());
         let shape = Shape::of_file(len);
         let transfer = Transfer::new(Direction::ToDevice, address, len, shape, repeat(()));
         self.run(&self.for_files, device, target, &transfer, |team, member| {
@@ -109,7 +111,7 @@ impl Stager {
                 reading += start.elapsed();
                 Ok(())
             })?;
-            layout.progress.count_thread(reading, start.elapsed());
+            layout.tally.count_thread(reading, start.elapsed());
             Ok(())
         })
     }

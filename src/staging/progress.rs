@@ -10,16 +10,16 @@ use crate::sync::lock;
 #[non_exhaustive]
 pub struct LoadReport {
     /// The bytes that it set out to read.
-    pub wanted: u64,
+    pub wanted_bytes: u64,
     /// The bytes that were in the page cache.
-    pub cached: u64,
+    pub cached_bytes: u64,
     /// The bytes that came from the disk by direct I/O, which leaves the page cache as it was.
-    pub direct: u64,
+    pub direct_bytes: u64,
     /// The bytes that came through the page cache because the file system refuses direct I/O, or
     /// does not say what is cached.
-    pub buffered: u64,
+    pub buffered_bytes: u64,
     /// The bytes that had to be rearranged or decompressed.
-    pub converted: u64,
+    pub converted_bytes: u64,
     /// The time that its threads together spent reading.
     pub reading: Duration,
     /// The time that they spent submitting copies, and waiting for them or for each other.
@@ -28,8 +28,8 @@ pub struct LoadReport {
 
 impl LoadReport {
     /// The bytes that were read, by any route.
-    pub fn read(&self) -> u64 {
-        self.cached + self.direct + self.buffered + self.converted
+    pub fn read_bytes(&self) -> u64 {
+        self.cached_bytes + self.direct_bytes + self.buffered_bytes + self.converted_bytes
     }
 }
 
@@ -50,24 +50,46 @@ impl Progress {
     pub fn report(&self) -> LoadReport {
         *lock(&self.0)
     }
+}
+
+/// Counts one load, and keeps its watcher up to date.
+pub(crate) struct Tally<'a> {
+    own: Progress,
+    watcher: Option<&'a Progress>,
+}
+
+impl<'a> Tally<'a> {
+    pub fn new(watcher: Option<&'a Progress>) -> Self {
+        Self { own: Progress::default(), watcher }
+    }
+
+    pub fn report(&self) -> LoadReport {
+        self.own.report()
+    }
 
     pub(super) fn expect(&self, bytes: usize) {
-        lock(&self.0).wanted += bytes as u64;
+        self.update(|report| report.wanted_bytes += bytes as u64);
     }
 
     pub(super) fn count(&self, route: Route, bytes: usize) {
-        let report = &mut *lock(&self.0);
-        *match route {
-            Route::Cached => &mut report.cached,
-            Route::Direct => &mut report.direct,
-            Route::Buffered => &mut report.buffered,
-            Route::Converted => &mut report.converted,
-        } += bytes as u64;
+        self.update(|report| {
+            *match route {
+                Route::Cached => &mut report.cached_bytes,
+                Route::Direct => &mut report.direct_bytes,
+                Route::Buffered => &mut report.buffered_bytes,
+                Route::Converted => &mut report.converted_bytes,
+            } += bytes as u64;
+        });
     }
 
     pub(super) fn count_thread(&self, reading: Duration, in_all: Duration) {
-        let mut report = lock(&self.0);
-        report.reading += reading;
-        report.copying += in_all.saturating_sub(reading);
+        self.update(|report| {
+            report.reading += reading;
+            report.copying += in_all.saturating_sub(reading);
+        });
+    }
+
+    fn update(&self, change: impl Fn(&mut LoadReport)) {
+        self.watcher.into_iter().chain([&self.own]).for_each(|it| change(&mut lock(&it.0)));
     }
 }

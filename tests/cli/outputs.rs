@@ -35,7 +35,7 @@ fn run_conform_and_bench_write_profiles() {
     assert!(launches("conform cross_device", "copy") > 0);
     assert_mentions(
         &names(&trace, "M").join("\n"),
-        &["sim:0", "sim:1", "cross_device_copy_bandwidth: copy queue"],
+        &["sim:0", "sim:1", "cross_device_copy_bandwidth: sim:0 copy queue"],
     );
 }
 

@@ -241,7 +241,7 @@ fn failures_of_its_own_are_explained() {
         (sim("", &["/no/such/program"]), 127, "cannot run /no/such/program"),
         (sim("", &["/"]), 126, "cannot run /"),
         (sim("--trace /no/such/file", &["true"]), 125, "cannot write the trace to /no/such/file"),
-        (sim("--kernel 5.4", &["true"]), 2, "6.1, 6.12, latest"),
+        (sim("--kernel 5.4", &["true"]), 2, "6.1, 6.12, 7.2, latest"),
         (sim("", &[HCQ, "sim", "true"]), 125, FORBIDDEN),
     ] {
         assert_eq!(run.status.code(), Some(status), "{}", run.err);

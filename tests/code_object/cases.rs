@@ -14,12 +14,12 @@ fn every_case_loads_with_the_arguments_that_it_is_launched_with() {
         let launch: Value = serde_json::from_slice(&json).unwrap();
         let object = load(&case(&name));
         let kernel = object.kernel(launch["kernel"].as_str().unwrap()).unwrap();
-        assert_eq!(object.link(BASE).unwrap().len(), object.image_size());
+        assert_eq!(object.link(BASE).unwrap().len(), object.image_bytes());
         assert_eq!(kernel.wave_size(), if name.contains("wave64") { 64 } else { 32 }, "{name}");
 
         let given = launch["args"].as_array().unwrap();
         let Some(args) = &kernel.args else {
-            assert_eq!((name.as_str(), kernel.kernarg_size), ("15-asm-buffer-shared", 24));
+            assert_eq!((name.as_str(), kernel.kernarg_bytes), ("15-asm-buffer-shared", 24));
             continue;
         };
         assert_eq!(args.len(), given.len(), "{name}");
@@ -27,7 +27,7 @@ fn every_case_loads_with_the_arguments_that_it_is_launched_with() {
         for (arg, given) in args.iter().zip(given) {
             let is_buffer = given.get("buffer").or(given.get("buffer_zeros")).is_some();
             let size = if is_buffer || given.get("u64").is_some() { 8 } else { 4 };
-            assert_eq!((arg.offset, arg.size), (end.next_multiple_of(size), size), "{name}");
+            assert_eq!((arg.offset, arg.bytes), (end.next_multiple_of(size), size), "{name}");
             assert!(!is_buffer || arg.kind == ArgKind::Buffer, "{name}");
             end = arg.offset + size;
         }
@@ -62,7 +62,7 @@ fn tables_and_globals_are_placed_and_relocated() {
     let rows = [0, 8, 16].map(|row| u64_at(&image, at("rows") + row) - BASE);
     assert_eq!(rows, [at("primes"), at("squares"), at("squares") + 4]);
     assert_eq!(u64_at(&image, at("steps") + 8), BASE + 0x250c);
-    assert_eq!(object.global("mailbox").unwrap().size, 1024);
+    assert_eq!(object.global("mailbox").unwrap().bytes, 1024);
     assert_eq!(image[at("mailbox") as usize..][..1024], [0; 1024]);
     assert_mentions(object.global("prime").unwrap_err(), &["no global `prime`", "mailbox, primes"]);
 }

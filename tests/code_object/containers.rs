@@ -102,5 +102,5 @@ fn a_name_in_several_units_is_one_template_or_an_error() {
 
     let alone = load(&fixture("host.o"));
     assert_eq!(alone.kernel("_ZL10own_kernelPi").unwrap().args.as_ref().unwrap().len(), 1);
-    assert_eq!(alone.global("_ZL12own_variable").unwrap().size, 4);
+    assert_eq!(alone.global("_ZL12own_variable").unwrap().bytes, 4);
 }

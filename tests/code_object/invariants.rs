@@ -12,7 +12,7 @@ pub fn check(bytes: &[u8]) -> bool {
             return false;
         }
     };
-    let size = object.image_size() as u64;
+    let size = object.image_bytes() as u64;
     assert!(size.is_multiple_of(4096) && size <= (1 << 30) + 3 * 4096);
     assert!(object.alignment().is_power_of_two() && (4096..=2 << 20).contains(&object.alignment()));
     assert_eq!(object.link(0x7f00_0000_0000).unwrap().len() as u64, size);
@@ -22,19 +22,19 @@ pub fn check(bytes: &[u8]) -> bool {
     let listed = inventory.unwrap().entries.into_iter().filter_map(|entry| entry.contents.ok());
     for global in listed.flat_map(|contents| contents.globals) {
         if let Ok(global) = object.global(&global.name) {
-            assert!(global.offset + global.size <= size);
+            assert!(global.offset + global.bytes <= size);
         }
     }
     true
 }
 
-fn check_kernel(kernel: &KernelInfo, image_size: u64) {
-    assert!(kernel.entry_offset.is_multiple_of(256) && kernel.entry_offset + 4096 < image_size);
-    assert!(kernel.descriptor_offset + 64 <= image_size);
-    assert!(kernel.lds_bytes <= 65536 && kernel.kernarg_size <= 65536);
+fn check_kernel(kernel: &KernelInfo, image_bytes: u64) {
+    assert!(kernel.entry_offset.is_multiple_of(256) && kernel.entry_offset + 4096 < image_bytes);
+    assert!(kernel.descriptor_offset + 64 <= image_bytes);
+    assert!(kernel.lds_bytes <= 65536 && kernel.kernarg_bytes <= 65536);
     assert!(kernel.kernarg_align.is_power_of_two() && kernel.kernarg_align >= 16);
     assert!((1..=1024).contains(&kernel.max_group_size));
-    let explicit = kernel.args.iter().flatten().map(|arg| arg.offset + arg.size);
+    let explicit = kernel.args.iter().flatten().map(|arg| arg.offset + arg.bytes);
     let hidden = kernel.hidden_args.iter().map(|arg| arg.offset + arg.size);
-    assert!(explicit.chain(hidden).all(|end| end <= kernel.kernarg_size));
+    assert!(explicit.chain(hidden).all(|end| end <= kernel.kernarg_bytes));
 }

@@ -22,7 +22,7 @@ fn explicit_arguments_and_resources_come_from_the_metadata() {
     let object = load(&fixture("pair-v5.hsaco"));
     let kernel = object.kernel("second").unwrap();
     let args = kernel.args.as_ref().unwrap();
-    let layout: Vec<_> = args.iter().map(|arg| (arg.offset, arg.size, arg.kind)).collect();
+    let layout: Vec<_> = args.iter().map(|arg| (arg.offset, arg.bytes, arg.kind)).collect();
     let lds = args[3].kind;
     assert!(matches!(lds, ArgKind::DynamicLds { align: 16, .. }));
     let value = ArgKind::Value;
@@ -31,7 +31,7 @@ fn explicit_arguments_and_resources_come_from_the_metadata() {
         (args[2].name.as_deref(), args[2].type_name.as_deref()),
         (Some("pair"), Some("Pair"))
     );
-    assert_eq!((kernel.kernarg_size, kernel.kernarg_align, kernel.lds_bytes), (36, 16, 400));
+    assert_eq!((kernel.kernarg_bytes, kernel.kernarg_align, kernel.lds_bytes), (36, 16, 400));
     assert_eq!((kernel.max_group_size, kernel.required_group_size), (64, Some([8, 4, 2])));
     assert_eq!(kernel.properties, Properties::KERNARG_PTR | Properties::WAVE32);
     assert_eq!(object.kernel("idle").unwrap().args, Some(Vec::new()));
@@ -83,7 +83,7 @@ fn sizes_that_disagree_in_assembly_resolve_to_the_largest() {
     ] {
         let kernel = object.kernel(name).unwrap();
         assert_eq!(
-            (kernel.kernarg_size, kernel.args.as_ref().map(Vec::len)),
+            (kernel.kernarg_bytes, kernel.args.as_ref().map(Vec::len)),
             (size, args),
             "{name}"
         );
@@ -110,9 +110,9 @@ fn a_bad_kernel_spoils_only_itself() {
 fn the_image_covers_instruction_prefetch() {
     let object = load(&fixture("by-hand.o"));
     let prefetched = object.kernel("raw").unwrap().entry_offset as usize + 63 * 128;
-    assert_eq!(object.image_size(), prefetched.next_multiple_of(4096) + 4096);
+    assert_eq!(object.image_bytes(), prefetched.next_multiple_of(4096) + 4096);
     // The last segment ends at 0x5291.
-    assert_eq!(load(&case("12-tables-and-globals")).image_size(), 0x7000);
+    assert_eq!(load(&case("12-tables-and-globals")).image_bytes(), 0x7000);
 }
 
 #[test]

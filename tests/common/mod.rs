@@ -30,7 +30,7 @@ impl Rig {
     }
 
     pub fn with(config: Config) -> Self {
-        let platform = Platform::simulated(config).unwrap();
+        let platform = Platform::new_sim(config).unwrap();
         let gpu = platform.open(platform.preferred().unwrap().unwrap()).unwrap();
         Self { gpu, machine: platform.machine().unwrap().clone(), claimed_reports: 0 }
     }

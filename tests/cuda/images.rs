@@ -43,8 +43,8 @@ fn bad_ptx_gives_the_compilers_words(gpu: &Device) -> Verdict {
     let complaint = gpu.load(text.as_bytes()).unwrap_err().to_string();
     assert!(complaint.contains("frobnicate") && complaint.contains("line"), "{complaint}");
     for name in ["absent", "", "count\0"] {
-        assert!(matches!(kernel(gpu, OWN, name), Err(Error::Invalid(_))), "{name:?}");
-        assert!(matches!(gpu.load(OWN)?.global(name), Err(Error::Invalid(_))), "{name:?}");
+        assert!(matches!(kernel(gpu, OWN, name), Err(Error::NotFound { .. })), "{name:?}");
+        assert!(matches!(gpu.load(OWN)?.global(name), Err(Error::NotFound { .. })), "{name:?}");
     }
     gpu.check()?;
     PASSED
@@ -70,7 +70,8 @@ fn globals_and_kernels_without_parameters(gpu: &Device) -> Verdict {
 fn shared_memory_beyond_48_kib(gpu: &Device) -> Verdict {
     const BYTES: u32 = 60 << 10;
     let (out, mut list) = (words(gpu, Memory::Host, &[0])?, gpu.compute_list());
-    let (through, grid) = (kernel(gpu, OWN, "through_shared")?, Grid::linear(1, 1).with_lds(BYTES));
+    let (through, grid) =
+        (kernel(gpu, OWN, "through_shared")?, Grid::linear(1, 1).with_dynamic_lds(BYTES));
     // SAFETY: it touches the last word of its shared memory, and the buffer's one.
     unsafe { list.exec(&through, grid, (77u8, &out, BYTES - 4)) }?;
     run(gpu, &mut list)?;
@@ -86,7 +87,7 @@ fn launches_are_checked_as_they_are_recorded(gpu: &Device) -> Verdict {
         Grid::new([1; 3], [1, 1, 65]),
         Grid::linear(1 << 31, 1),
         Grid::linear(1, 1025),
-        one.with_lds(1 << 20),
+        one.with_dynamic_lds(1 << 20),
     ];
     // SAFETY: the list is never submitted.
     unsafe {
@@ -95,7 +96,7 @@ fn launches_are_checked_as_they_are_recorded(gpu: &Device) -> Verdict {
         }
         assert!(list.exec(&count, one, (1u32,)).is_err());
         assert!(list.exec(&kernel(gpu, OWN, "stall")?, one, (1u32,)).is_err());
-        assert!(matches!(list.packets(&[0]), Err(Error::Unsupported(_))));
+        assert!(matches!(list.raw_packets(&[0]), Err(Error::Unsupported(_))));
     }
     assert!(list.is_empty());
     PASSED

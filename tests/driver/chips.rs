@@ -27,7 +27,7 @@ fn every_chip_runs_a_kernel_on_every_linux_that_knows_it() {
         for kernel in ["6.1", "6.12", "latest"] {
             let config = Config::from_spec(&format!("kernel={kernel},chip={chip}")).unwrap();
             if kernel == "6.1" && chip.starts_with("gfx115") {
-                assert_refused(Platform::simulated(config), &["a later Linux"]);
+                assert_refused(Platform::new_sim(config), &["a later Linux"]);
                 continue;
             }
             let rig = Rig::with(config);
@@ -69,7 +69,7 @@ fn an_apu_has_the_memory_that_kfd_serves_it_from() {
     for (spec, bytes) in [("kernel=6.1", 512 << 20), ("", 32 << 30), ("vram=48G", 48 << 30)] {
         let rig = Rig::new(&format!("chip=gfx1103,{spec}"));
         let info = rig.gpu.info();
-        assert_eq!((info.memory_bytes, info.bar_bytes), (bytes, bytes), "{spec}");
+        assert_eq!((info.memory_bytes, info.bar_bytes), (bytes, Some(bytes)), "{spec}");
         assert_eq!((info.is_integrated, info.copy_engines, info.link), (true, 1, None));
         assert_eq!(rig.gpu.alloc(1 << 30, Memory::Device).is_ok(), bytes > 1 << 30);
         assert_refused(rig.gpu.copy_queue_with(QueueOptions::default().engine(1)), &["engine"]);

@@ -8,7 +8,7 @@ use crate::common::{Rig, assert_mentions, assert_refused};
 pub fn machine(change: impl FnOnce(&mut Config)) -> Platform {
     let mut config = Config::default();
     change(&mut config);
-    Platform::simulated(config).unwrap()
+    Platform::new_sim(config).unwrap()
 }
 
 pub fn integrated_gpu(gfx_target_version: u32) -> GpuConfig {
@@ -30,7 +30,7 @@ fn a_7900_xtx_is_described() {
     let info = rig.gpu.info();
     assert_eq!((&*info.name, &*info.target, info.is_virtual), ("sim:0", "gfx1100", true));
     assert_eq!((info.compute_units, info.copy_engines, info.max_clock_mhz), (96, 2, 2482));
-    assert_eq!((info.memory_bytes, info.bar_bytes), (24 << 30, 24 << 30));
+    assert_eq!((info.memory_bytes, info.bar_bytes), (24 << 30, Some(24 << 30)));
     assert_eq!(info.driver, "KFD 1.17");
     assert_eq!(info.link.unwrap().gigabytes_per_second().round(), 32.0);
 }

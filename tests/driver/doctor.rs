@@ -155,7 +155,7 @@ fn known_trouble_of_a_gfx1151_is_mentioned() {
         let mut config = Config::from_spec(spec).unwrap();
         let path = "/sys/bus/pci/devices/0000:03:00.0/fw_version/mes_fw_version";
         config.files.insert(path.into(), mes.into());
-        diagnose(&Platform::simulated(config).unwrap(), None).remove(4).outcome.unwrap()
+        diagnose(&Platform::new_sim(config).unwrap(), None).remove(4).outcome.unwrap()
     };
     let bad = topology("chip=gfx1151,kernel=6.12", "0x00000083");
     assert_mentions(&bad, &["MES firmware 0x83", "save area"]);

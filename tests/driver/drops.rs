@@ -15,7 +15,7 @@ const OTHERS: [&str; 10] = [
 
 /// Drops the named objects while both queues wait at a gate, and then opens that.
 fn drop_early(victims: &[&str], after_timeout: bool) {
-    let platform = Platform::simulated(Config::from_spec("gpus=1,cus=2").unwrap()).unwrap();
+    let platform = Platform::new_sim(Config::from_spec("gpus=1,cus=2").unwrap()).unwrap();
     let (machine, gpu) = (platform.machine().unwrap().clone(), platform.open(0).unwrap());
     let [gate, done] = [0, 0].map(|value| gpu.signal(value).unwrap());
     // Each is an allocation of its own, so that using it after it is freed faults.

@@ -54,7 +54,7 @@ type Tally = BTreeMap<&'static str, u32>;
 fn attempt(
     mut decide: impl FnMut(&str, u32) -> Option<Errno> + Send + 'static,
 ) -> (Result<()>, Tally, Counters) {
-    let platform = Platform::simulated(Config::from_spec("cus=2").unwrap()).unwrap();
+    let platform = Platform::new_sim(Config::from_spec("cus=2").unwrap()).unwrap();
     let (machine, tally) =
         (platform.machine().unwrap().clone(), Arc::new(Mutex::new(Tally::new())));
     let counted = tally.clone();

@@ -60,7 +60,8 @@ fn a_copy_engine_s_fault_is_typed_too() {
     let mut rig = Rig::new("");
     let mut list = rig.gpu.copy_list();
     // SAFETY: a fence to an address that no GPU maps.
-    unsafe { list.packets(&[0x0003_0005, UNMAPPED as u32, (UNMAPPED >> 32) as u32, 1]) }.unwrap();
+    unsafe { list.raw_packets(&[0x0003_0005, UNMAPPED as u32, (UNMAPPED >> 32) as u32, 1]) }
+        .unwrap();
     let fault = fault_of(&rig, rig.gpu.copy_queue().unwrap(), list);
     assert!(matches!(fault, Fault::Memory { page: UNMAPPED, write: true, .. }), "{fault:?}");
     rig.expect_report("0x123456789");
@@ -79,7 +80,7 @@ fn an_overrun_past_a_large_buffer_faults() {
 fn bad_packet(rig: &Rig) -> hcq::ComputeList {
     let mut list = rig.gpu.compute_list();
     // SAFETY: no engine knows opcode 0xEE, so it touches nothing.
-    unsafe { list.packets(&[0xC000_EE00, 0]) }.unwrap();
+    unsafe { list.raw_packets(&[0xC000_EE00, 0]) }.unwrap();
     list
 }
 
@@ -112,7 +113,8 @@ fn a_reset_wakes_a_sleeping_waiter() {
         let result = std::thread::scope(|scope| {
             let waiter = scope.spawn(|| never.wait(1, PATIENCE));
             std::thread::sleep(MOMENT);
-            rig.machine.reset_gpu(0);
+            // SAFETY: the doorbells stay mapped.
+            unsafe { rig.machine.reset_gpu(0) };
             waiter.join().unwrap()
         });
         assert!(
@@ -140,7 +142,8 @@ fn a_submission_just_after_a_reset_does_not_kill_the_process() {
     let rig = Rig::new("");
     let (mut queue, mut list) = (rig.gpu.copy_queue().unwrap(), rig.gpu.copy_list());
     let revoked = || std::fs::read_to_string("/proc/self/maps").unwrap().contains("memfd:revoked");
-    rig.machine.reset_gpu(0);
+    // SAFETY: the doorbells stay mapped.
+    unsafe { rig.machine.reset_gpu(0) };
     assert!(revoked());
     queue.submit(&mut list).unwrap();
     let result = queue.synchronize(PATIENCE);
@@ -171,7 +174,8 @@ fn any_other_bus_error_still_kills_the_process() {
 #[test]
 fn a_queue_that_is_refused_during_a_reset_names_the_reset() {
     let rig = Rig::new("");
-    rig.machine.reset_gpu(0);
+    // SAFETY: the doorbells stay mapped.
+    unsafe { rig.machine.reset_gpu(0) };
     rig.machine.fail_calls(|name| (name == "CREATE_QUEUE").then_some(libc::EIO));
     assert!(matches!(rig.gpu.copy_queue(), Err(Error::Fault { fault: Fault::Reset { .. }, .. })));
 }

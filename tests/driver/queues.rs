@@ -43,7 +43,9 @@ fn f7_a_stalled_copy_ring_is_never_overwritten() {
         let mut list = rig.gpu.copy_list();
         list.wait(&progress, number.into()).unwrap();
         list.fill(&log.slice(number as usize * 4..).unwrap(), number).unwrap();
-        (0..number % 4).for_each(|_| list.timestamp(&stamp).unwrap());
+        for _ in 0..number % 4 {
+            list.timestamp(&stamp).unwrap();
+        }
         list.signal(&progress, u64::from(number) + 1).unwrap();
         list
     });
@@ -60,7 +62,9 @@ fn f7_a_stalled_compute_ring_is_never_overwritten() {
         let mut list = rig.gpu.compute_list();
         // SAFETY: one work-item touches the one word.
         unsafe { list.exec(&kernel, Grid::linear(1, 1), (&word, &word, 3u32, number)) }.unwrap();
-        (0..number % 4).for_each(|_| list.timestamp(&stamp).unwrap());
+        for _ in 0..number % 4 {
+            list.timestamp(&stamp).unwrap();
+        }
         list
     });
     let wanted = (0..lists).fold(0u32, |word, number| word.wrapping_mul(3).wrapping_add(number));

@@ -60,7 +60,7 @@ fn copies_and_fills() {
     assert_refused(list.fill(&part(1..5), 0), &["4-byte words"]);
     assert_refused(list.fill(&part(0..3), 0), &["4-byte words"]);
     // SAFETY: it is refused.
-    assert_refused(unsafe { list.packets(&[0; 257]) }, &["at most 256"]);
+    assert_refused(unsafe { list.raw_packets(&[0; 257]) }, &["at most 256"]);
     assert_eq!(list.len(), 1);
     run(&mut rig.gpu.copy_queue().unwrap(), &mut list);
     assert_eq!(buffer.to_vec::<u8>().unwrap(), [1, 2, 3, 4, 1, 2, 3, 4]);

@@ -87,7 +87,7 @@ impl Sample {
         let report = buffer.slice(3..).unwrap().write_from_file(GUARD - 3, file, in_file).unwrap();
         wanted[GUARD..][..range.len()].copy_from_slice(&self.bytes[range.clone()]);
         assert!(buffer.to_vec::<u8>().unwrap() == wanted, "{range:?}");
-        assert_eq!([report.wanted, report.read()], [range.len() as u64; 2]);
+        assert_eq!([report.wanted_bytes, report.read_bytes()], [range.len() as u64; 2]);
         report
     }
 }
@@ -105,7 +105,7 @@ const RANGES: [Range<usize>; 7] =
 fn a_cached_range_arrives_at_any_offset() {
     let (rig, mut sample) = (Rig::new(""), Sample::new(LEN));
     for range in RANGES {
-        assert_eq!(sample.load(&rig, range).direct, 0);
+        assert_eq!(sample.load(&rig, range).direct_bytes, 0);
     }
     assert_eq!(sample.file.stream_position().unwrap(), LEN as u64);
 }
@@ -119,7 +119,7 @@ fn a_cold_range_is_read_directly_and_stays_cold() {
     let (rig, sample) = (Rig::new(""), Sample::new(LEN));
     sample.evict();
     for range in RANGES {
-        assert_eq!(sample.load(&rig, range.clone()).direct, range.len() as u64);
+        assert_eq!(sample.load(&rig, range.clone()).direct_bytes, range.len() as u64);
     }
     assert_eq!(page_cache::resident_bytes(sample.file.as_file()).unwrap(), 0);
 }
@@ -129,21 +129,22 @@ fn each_part_of_a_half_cached_file_takes_its_own_route() {
     sample.evict();
     // A write, unlike a read, brings in nothing beyond itself.
     sample.file.as_file().write_all_at(&sample.bytes[..4 * MIB], 0).unwrap();
-    let LoadReport { cached, direct, .. } = sample.load(&rig, 0..16 * MIB);
+    let LoadReport { cached_bytes: cached, direct_bytes: direct, .. } =
+        sample.load(&rig, 0..16 * MIB);
     assert_eq!((cached, direct), (4 << 20, 12 << 20));
 }
 
 fn a_file_that_is_open_for_direct_io_loads() {
     let (rig, sample) = (Rig::new(""), Sample::new(MIB));
     let report = sample.load_through(&sample.open_direct().unwrap(), &rig, Memory::Device, 1..MIB);
-    assert_eq!(report.direct, 0);
+    assert_eq!(report.direct_bytes, 0);
 }
 
 fn falls_back(refusal: Refusal) {
     let (rig, sample) = (Rig::new(""), Sample::new(LEN));
     sample.evict();
     let report = refusal.during(|| sample.load(&rig, 1..LEN));
-    assert!(report.direct == 0 && report.buffered > 0, "{report:?}");
+    assert!(report.direct_bytes == 0 && report.buffered_bytes > 0, "{report:?}");
 }
 
 fn f16_a_refused_open_falls_back() {

@@ -202,7 +202,8 @@ fn a_reset_stops_the_queues_and_says_so() {
     // A later Linux takes the doorbells away too (Q23).
     let client = Client::ready("kernel=6.12");
     let queues = [0, 1].map(|gpu| client.create(client.plan_on(gpu, COMPUTE, 4096)).unwrap());
-    client.machine.reset_gpu(1);
+    // SAFETY: the doorbells stay mapped.
+    unsafe { client.machine.reset_gpu(1) };
     assert_eq!(client.await_event(client.hardware_event)[..4], [0, 0, 1, client.gpus[1].id]);
     queues[1].start(&[]);
     queues[0].run(&[]);

@@ -135,9 +135,10 @@ impl Stream {
                 let packet = pm4::dispatch(new.grid.groups, kernel_of(recording, new).is_wave32());
                 self.words[place.end - packet.len()..place.end].copy_from_slice(&packet);
                 // Later dispatches may rely on the registers that these two set.
-                (old.grid.group_size, old.grid.dynamic_lds)
-                    == (new.grid.group_size, new.grid.dynamic_lds)
+                (old.grid.group_size, old.grid.dynamic_lds_bytes)
+                    == (new.grid.group_size, new.grid.dynamic_lds_bytes)
             }
+            (_, Command::Timestamp(_)) => false,
             (_, command) => {
                 self.push_stateless(command, events);
                 let fits = self.words.len() - end == place.len();

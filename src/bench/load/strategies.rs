@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use memmap2::{Mmap, MmapMut, MmapOptions};
 
 use crate::bench::subject::Subject;
-use crate::{Buffer, CopyQueue, Error, LoadReport, Result, procfs};
+use crate::{Buffer, CopyQueue, Error, LoadReport, Memory, Result, procfs};
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 const PAGE: usize = 4096;
@@ -93,10 +93,14 @@ fn ping_pong(run: &mut Run<'_>) -> Result<bool> {
 fn pipeline(run: &mut Run<'_>) -> Result<bool> {
     let report = run.target.write_from_file(0, &run.file.file, 0..run.file.len as u64)?;
     let whole = run.stage_start.elapsed().as_nanos() as f64;
-    let LoadReport { cached, direct, buffered, reading, copying, .. } = report;
+    let LoadReport { cached_bytes, direct_bytes, buffered_bytes, reading, copying, .. } = report;
     let read = whole * reading.div_duration_f64(reading + copying);
     run.stages = vec![("read", read), ("copy", whole - read)];
-    let routes = [(cached, "page cache"), (direct, "direct I/O"), (buffered, "buffered I/O")];
+    let routes = [
+        (cached_bytes, "page cache"),
+        (direct_bytes, "direct I/O"),
+        (buffered_bytes, "buffered I/O"),
+    ];
     let used: Vec<_> = routes.iter().filter(|route| route.0 > 0).map(|route| route.1).collect();
     run.route = Some(used.join(" and "));
     run.has_arrived()
@@ -200,5 +204,5 @@ impl Pinned {
 fn host_memory(len: usize) -> Result<MmapMut> {
     let fits = procfs::spare_bytes().is_none_or(|spare| len as u64 <= spare / 2);
     let memory = fits.then(|| MmapMut::map_anon(len).ok()).flatten();
-    memory.ok_or(Error::OutOfMemory { bytes: len, kind: "host memory" })
+    memory.ok_or(Error::out_of(Memory::Host, len))
 }

@@ -3,7 +3,7 @@
 use memmap2::{Advice, MmapMut};
 
 use super::{Paging, Sample, new_memory, observe, page_bytes};
-use crate::{Error, Result, procfs};
+use crate::{Error, Memory, Result, procfs};
 
 const RANDOM_READS: usize = 4_000_000;
 
@@ -18,7 +18,7 @@ fn touched(bytes: usize, huge: bool) -> Result<(MmapMut, Paging)> {
     let page = page_bytes()?;
     // Touching more than the host has would have Linux kill a process.
     if procfs::spare_bytes().is_some_and(|spare| spare < bytes as u64) {
-        return Err(Error::OutOfMemory { bytes, kind: "host memory" });
+        return Err(Error::out_of(Memory::Host, bytes));
     }
     let mut memory = new_memory(bytes.div_ceil(page).saturating_mul(page))?;
     // A kernel without huge pages refuses both kinds of advice, and then gives none.

@@ -12,7 +12,7 @@ use nix::unistd::{SysconfVar, sysconf};
 use super::subject::{Cache, Subject};
 use super::{Options, Paging, Report, Row, Skipped};
 use crate::error::refuse;
-use crate::{Error, Result};
+use crate::{Error, Memory, Result};
 
 const NOTES: [&str; 2] = [
     "A row is cold only if none of the file was in the page cache when each sample began.",
@@ -122,5 +122,5 @@ fn page_bytes() -> Result<usize> {
 }
 
 fn new_memory(bytes: usize) -> Result<memmap2::MmapMut> {
-    memmap2::MmapMut::map_anon(bytes).map_err(|_| Error::OutOfMemory { bytes, kind: "host memory" })
+    memmap2::MmapMut::map_anon(bytes).map_err(|_| Error::out_of(Memory::Host, bytes))
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use hcq::code_object::{self, ArgInfo, ArgKind, Contents, InventoryEntry, KernelInfo, Properties};
+use hcq::code_object::{self, ArgInfo, ArgKind, Container, Contents, InventoryEntry, KernelInfo};
 use serde_json::{Value, json};
 
 use crate::input::{about, read};
@@ -28,8 +28,8 @@ pub fn run(Options { object: path }: &Options, output: &Output) -> Result<(), Fa
         output.text(format_args!("\n{}{unit}: {text}", printable(target)))?;
     }
     output.object(&json!({
-        "file": path.to_string_lossy(),
-        "container": container.to_string(),
+        "path": path.to_string_lossy(),
+        "container": container_key(container),
         "objects": entries.iter().map(entry_json).collect::<Vec<_>>(),
     }))?;
     if entries.iter().any(|entry| entry.contents.is_ok()) { Ok(()) } else { Err(Failure::Reported) }
@@ -40,7 +40,7 @@ fn describe(contents: &Contents) -> String {
     let mut lines = vec![format!("code object v{version}, {link}, {loaded_bytes} bytes loaded")];
     lines.extend(kernels.iter().map(|kernel| format!("\n  {}", describe_kernel(kernel))));
     if !globals.is_empty() {
-        let rows = globals.iter().map(|it| vec![printable(&it.name), it.size.to_string()]);
+        let rows = globals.iter().map(|it| vec![printable(&it.name), it.bytes.to_string()]);
         let table = output::table(&["global", "bytes"], &[1], rows);
         lines.push(format!("\n  {}", table.replace('\n', "\n  ")));
     }
@@ -49,7 +49,7 @@ fn describe(contents: &Contents) -> String {
 }
 
 fn describe_kernel(kernel: &KernelInfo) -> String {
-    let KernelInfo { lds_bytes, private_bytes, kernarg_size, max_group_size, .. } = kernel;
+    let KernelInfo { lds_bytes, scratch_bytes, kernarg_bytes, max_group_size, .. } = kernel;
     let groups = match kernel.required_group_size {
         Some([x, y, z]) => format!("exactly {x},{y},{z}"),
         None => format!("up to {max_group_size}"),
@@ -58,15 +58,15 @@ fn describe_kernel(kernel: &KernelInfo) -> String {
     if let (Some(vgprs), Some(sgprs)) = (kernel.vgprs, kernel.sgprs) {
         shape += &format!(", {vgprs} VGPRs, {sgprs} SGPRs");
     }
-    let stack = if has_dynamic_stack(kernel) { " and a dynamic stack" } else { "" };
+    let stack = if kernel.has_dynamic_stack() { " and a dynamic stack" } else { "" };
     let mut lines = vec![
         format!("kernel {}", printable(&kernel.name)),
         shape,
-        format!("{lds_bytes} bytes of LDS; {private_bytes} of scratch for each work-item{stack}"),
+        format!("{lds_bytes} bytes of LDS; {scratch_bytes} of scratch for each work-item{stack}"),
     ];
     match kernel.args.as_deref() {
         None => {
-            lines.push(format!("{kernarg_size} bytes of arguments, which no metadata describes"))
+            lines.push(format!("{kernarg_bytes} bytes of arguments, which no metadata describes"))
         }
         Some([]) => lines.push("no arguments".into()),
         Some(args) => lines.extend(argument_table(args).lines().map(Into::into)),
@@ -78,7 +78,7 @@ fn argument_table(args: &[ArgInfo]) -> String {
     let rows = (1..).zip(args).map(|(place, arg): (u32, _)| {
         let source: Vec<_> =
             arg.type_name.iter().chain(&arg.name).map(|it| printable(it)).collect();
-        let numbers = [place, arg.offset, arg.size].map(|number| number.to_string());
+        let numbers = [place, arg.offset, arg.bytes].map(|number| number.to_string());
         numbers.into_iter().chain([kind(arg).into(), source.join(" ")]).collect()
     });
     output::table(&["argument", "offset", "bytes", "kind", ""], &[0, 1, 2], rows)
@@ -88,10 +88,11 @@ fn entry_json(entry: &InventoryEntry) -> Value {
     let contents = match &entry.contents {
         Ok(contents) => contents,
         Err(error) => {
-            return json!({ "target": entry.target, "unit": entry.unit, "error": error.to_string() });
+            let error = error.to_string();
+            return json!({ "target": entry.target, "unit": entry.unit, "error": error });
         }
     };
-    let globals = contents.globals.iter().map(|it| json!({ "name": it.name, "bytes": it.size }));
+    let globals = contents.globals.iter().map(|it| json!({ "name": it.name, "bytes": it.bytes }));
     json!({
         "target": entry.target,
         "unit": entry.unit,
@@ -111,7 +112,7 @@ fn kernel_json(kernel: &KernelInfo) -> Value {
             "type": arg.type_name,
             "kind": kind(arg),
             "offset": arg.offset,
-            "bytes": arg.size,
+            "bytes": arg.bytes,
         })
     };
     json!({
@@ -122,15 +123,21 @@ fn kernel_json(kernel: &KernelInfo) -> Value {
         "vgprs": kernel.vgprs,
         "sgprs": kernel.sgprs,
         "lds_bytes": kernel.lds_bytes,
-        "scratch_bytes": kernel.private_bytes,
-        "dynamic_stack": has_dynamic_stack(kernel),
-        "kernarg_bytes": kernel.kernarg_size,
+        "scratch_bytes": kernel.scratch_bytes,
+        "dynamic_stack": kernel.has_dynamic_stack(),
+        "kernarg_bytes": kernel.kernarg_bytes,
         "args": kernel.args.as_ref().map(|args| args.iter().map(argument).collect::<Vec<_>>()),
     })
 }
 
-fn has_dynamic_stack(kernel: &KernelInfo) -> bool {
-    kernel.properties.contains(Properties::DYNAMIC_STACK)
+fn container_key(container: Container) -> &'static str {
+    match container {
+        Container::Elf => "elf",
+        Container::Bundle => "bundle",
+        Container::CompressedBundle => "compressed_bundle",
+        Container::HostBinary => "host_binary",
+        _ => "other",
+    }
 }
 
 fn kind(arg: &ArgInfo) -> &'static str {

@@ -37,7 +37,7 @@ pub struct Options {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(0..=32))]
     gpus: Option<u8>,
     /// The Linux release whose driver is imitated [default: latest]
-    #[arg(long, value_parser = ["6.1", "6.12", "latest"])]
+    #[arg(long, value_parser = ["6.1", "6.12", "7.2", "latest"])]
     kernel: Option<String>,
     /// Keep VRAM out of the CPU's reach, as without Resizable BAR
     #[arg(long)]

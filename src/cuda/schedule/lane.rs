@@ -73,6 +73,10 @@ impl Lane {
         Arc::new(Self { progress, capacity: ring_bytes as u64 / ENTRY_BYTES, feed: feed.into() })
     }
 
+    pub fn name(&self) -> &str {
+        &self.progress.name
+    }
+
     pub fn fence(&self) -> Arc<dyn Fence> {
         self.progress.clone()
     }

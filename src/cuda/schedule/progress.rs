@@ -20,7 +20,7 @@ pub(super) struct Progress {
     pub scheduler: Arc<Scheduler>,
     /// The call that CUDA refused. Nothing was issued after it.
     pub failure: OnceLock<Error>,
-    name: String,
+    pub name: String,
     health: Arc<dyn Health>,
     /// Other streams may still wait for an earlier owner's tickets, so ours carry on from those.
     slot: Slot,

@@ -80,7 +80,7 @@ impl KfdProcess {
                 let size = match self.linux() {
                     Linux::V6_1 => offset_of!(DeviceInfo, since_6_1),
                     Linux::V6_12 => offset_of!(DeviceInfo, since_6_12),
-                    Linux::Latest => size_of::<DeviceInfo>(),
+                    Linux::V7_2 => size_of::<DeviceInfo>(),
                 };
                 Ok(bytes_of(&device_info(gpu, self.linux()))[..size].into())
             }

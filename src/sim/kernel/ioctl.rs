@@ -76,7 +76,7 @@ impl KfdProcess {
         let known = match self.linux() {
             Linux::V6_1 => 0x23,
             Linux::V6_12 => 0x26,
-            Linux::Latest => 0x28,
+            Linux::V7_2 => 0x28,
         };
         let refuse = |message| Err(self.kernel.refuse(Errno::ENOTTY, "K13", message));
         let Some(name) = call.kfd_name() else {

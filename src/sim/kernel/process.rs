@@ -131,7 +131,7 @@ impl KfdProcess {
         let Some(gpu) = self.visible_gpus().find(|gpu| gpu.index == index) else { return };
         if let Some(device) = lock(&self.state).devices.get(&index) {
             device.vm.evict();
-            if self.linux() == Linux::Latest
+            if self.linux() == Linux::V7_2
                 && let Ok(file) = FileId::of(self.kfd_file.as_fd())
             {
                 // Q23. Without /proc the client keeps its doorbells, as on an older Linux.
@@ -176,7 +176,7 @@ impl KfdProcess {
         let minor = match self.linux() {
             Linux::V6_1 => 11,
             Linux::V6_12 => 17,
-            Linux::Latest => 23,
+            Linux::V7_2 => 23,
         };
         *args = uapi::Version { major: 1, minor };
         Ok(())

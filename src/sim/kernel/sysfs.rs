@@ -57,7 +57,7 @@ fn add_identity(tree: &mut FileTree, linux: Linux, in_render_group: bool) {
     let release = match linux {
         Linux::V6_1 => "6.1.0",
         Linux::V6_12 => "6.12.0",
-        Linux::Latest => "7.2.0",
+        Linux::V7_2 => "7.2.0",
     };
     tree.insert_line("/proc/sys/kernel/osrelease", format!("{release}-virtual"));
     let (groups, members) = match in_render_group {

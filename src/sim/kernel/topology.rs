@@ -64,7 +64,7 @@ impl TopologyNode {
             tree.insert(format!("{directory}/{name}"), node);
         };
         let listed = |&(key, _): &(&str, u64)| match key {
-            "cwsr_size" | "ctl_stack_size" => linux >= Linux::Latest,
+            "cwsr_size" | "ctl_stack_size" => linux >= Linux::V7_2,
             "num_xcc" | "debug_prop" | "recommended_sdma_engine_id_mask" => linux >= Linux::V6_12,
             _ => true,
         };

@@ -6,8 +6,8 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
 use clap::builder::RangedU64ValueParser;
-use hcq::checkpoint::{Checkpoint, LoadOptions, Tensor, Tensors};
-use hcq::{Device, Error, LoadReport, Progress};
+use hcq::checkpoint::{Checkpoint, LoadOptions, Progress, Tensor, Tensors};
+use hcq::{Device, Error, LoadReport, Memory};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
@@ -71,7 +71,7 @@ pub fn run(options: &Options, output: &Output) -> Result<(), Failure> {
     }
     loads.iter().try_for_each(|load| output.text(load.describe(all.len())))?;
     let report = json!({
-        "bytes": tensors.report().wanted,
+        "bytes": tensors.report().wanted_bytes,
         "loads": loads.iter().map(Timed::to_json).collect::<Vec<_>>(),
         "peak_host_bytes": peak_host_bytes(),
         "skipped": skipped,
@@ -87,7 +87,7 @@ fn load(checkpoint: &Checkpoint, device: &Device, options: &Options) -> Result<T
     let chosen = if names.is_empty() { all } else { all.only(&names) };
     watching(&progress, || checkpoint.load_with(device, chosen)).map_err(|error| {
         match (&error, device.available_memory()) {
-            (Error::OutOfMemory { kind, .. }, Ok(free)) if kind.starts_with("device") => {
+            (Error::OutOfMemory { memory: Memory::Device, .. }, Ok(free)) => {
                 let name = &device.info().name;
                 Failure::Error(format!("{error}; {name} has {free} bytes free"))
             }
@@ -105,8 +105,8 @@ fn watching<T>(progress: &Progress, work: impl FnOnce() -> T) -> T {
         scope.spawn(move || {
             while finished.recv_timeout(PROGRESS_INTERVAL) == Err(RecvTimeoutError::Timeout) {
                 let report = progress.report();
-                let (read, wanted) = (amount(report.read()), amount(report.wanted));
-                let percent = report.read() * 100 / report.wanted.max(1);
+                let (read, wanted) = (amount(report.read_bytes()), amount(report.wanted_bytes));
+                let percent = report.read_bytes() * 100 / report.wanted_bytes.max(1);
                 output::progress(format_args!("loading: {read} of {wanted} ({percent}%)"));
             }
         });
@@ -136,29 +136,29 @@ fn entry((tensor, digest): (&Tensor, Option<String>)) -> (String, Value) {
 
 impl Timed {
     fn describe(&self, tensors: usize) -> String {
-        let LoadReport { wanted, cached, direct, buffered, converted, .. } = self.report;
+        let report = self.report;
         let routes = [
-            (cached, "from the page cache"),
-            (direct, "by direct I/O"),
-            (buffered, "by buffered I/O"),
-            (converted, "converted"),
+            (report.cached_bytes, "from the page cache"),
+            (report.direct_bytes, "by direct I/O"),
+            (report.buffered_bytes, "by buffered I/O"),
+            (report.converted_bytes, "converted"),
         ];
         let used = routes.iter().filter(|(bytes, _)| *bytes > 0);
         let routes: String =
             used.map(|(bytes, how)| format!("; {} {how}", amount(*bytes))).collect();
         let (tensors, seconds) = (super::counted(tensors, "tensor"), self.time.as_secs_f64());
-        let (size, rate) = (amount(wanted), wanted as f64 / seconds / 1e9);
+        let (size, rate) =
+            (amount(report.wanted_bytes), report.wanted_bytes as f64 / seconds / 1e9);
         format!("{tensors}, {size} in {seconds:.3} s ({rate:.2} GB/s){routes}")
     }
 
     fn to_json(&self) -> Value {
-        let LoadReport { cached, direct, buffered, converted, .. } = self.report;
         json!({
-            "ns": self.time.as_nanos() as u64,
-            "cached": cached,
-            "direct": direct,
-            "buffered": buffered,
-            "converted": converted,
+            "time_ns": self.time.as_nanos() as u64,
+            "cached_bytes": self.report.cached_bytes,
+            "direct_bytes": self.report.direct_bytes,
+            "buffered_bytes": self.report.buffered_bytes,
+            "converted_bytes": self.report.converted_bytes,
         })
     }
 }

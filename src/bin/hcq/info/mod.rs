@@ -56,11 +56,10 @@ fn platforms() -> Result<Vec<Platform>, Failure> {
 
 pub fn describe(device: &Device, output: &Output) -> Result<Value, Failure> {
     let (info, available) = (device.info(), device.available_memory()?);
-    let large_bar = info.bar_bytes >= info.memory_bytes;
-    let bar = match info.bar_bytes {
-        0 => "unknown".into(),
-        bytes => format!("{} MiB ({})", bytes >> 20, if large_bar { "large" } else { "small" }),
-    };
+    let large_bar = info.bar_bytes.map(|bytes| bytes >= info.memory_bytes);
+    let bar = info.bar_bytes.zip(large_bar).map_or("unknown".into(), |(bytes, is_large)| {
+        format!("{} MiB ({})", bytes >> 20, if is_large { "large" } else { "small" })
+    });
     let link = info.link.map_or("unknown".into(), |link| {
         let rate = link.gigabytes_per_second();
         format!("PCIe {} GT/s x{}, {rate:.1} GB/s each way", link.gigatransfers, link.lanes)

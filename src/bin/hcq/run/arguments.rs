@@ -92,7 +92,7 @@ impl Arguments {
         Ok(())
     }
 
-    pub fn dynamic_lds(&self) -> u32 {
+    pub fn dynamic_lds_bytes(&self) -> u32 {
         self.lds.end - self.lds.start
     }
 

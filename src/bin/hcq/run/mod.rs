@@ -94,10 +94,11 @@ fn run_on(device: &Device, options: &Options, output: &Output) -> Result<(), Fai
     let parameters = described.as_ref().and_then(|object| object.kernel(&options.kernel).ok());
     let parameters = parameters.and_then(|kernel| kernel.args.as_deref());
 
-    let lds_start = kernel.static_lds();
+    let lds_start = kernel.static_lds_bytes();
     let lds = lds_start..lds_start.saturating_add(options.lds);
     let arguments = Arguments::new(device, &options.args, parameters, lds)?;
-    let grid = Grid::new(options.groups, options.local).with_lds(arguments.dynamic_lds());
+    let grid =
+        Grid::new(options.groups, options.local).with_dynamic_lds(arguments.dynamic_lds_bytes());
     let mut launcher = Launcher::new(device, options.timeout)?;
     let mut times = Vec::new();
     for run in 1..=options.repeat {
