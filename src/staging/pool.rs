@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
 use super::channel::Channel;
-use super::team::{MOST_MEMBERS, TEAM_BYTES, Team};
+use super::team::{MOST_MEMBERS, Team};
 use super::transfer::Transfer;
 use crate::backend::{Allocation, Device};
 use crate::error::{Error, Result};
@@ -15,7 +15,6 @@ use crate::tap::Tap;
 /// Only the queue and one team's slots are essential: without the rest, a transfer is just slower.
 ///
 /// Between transfers, no copy of it is unfinished.
-#[derive(Default)]
 pub(super) struct Pool {
     /// First, so that it stops before the memory that it names is freed.
     channel: Option<Channel>,
@@ -24,9 +23,19 @@ pub(super) struct Pool {
     threads: Option<ThreadPool>,
     /// The most threads, the caller's among them, that it has tried to provide for.
     width: usize,
+    team_bytes: usize,
 }
 
 impl Pool {
+    pub fn new(team_bytes: usize) -> Self {
+        Self { channel: None, slots: Vec::new(), threads: None, width: 0, team_bytes }
+    }
+
+    /// Leaves a new pool in its place.
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::new(self.team_bytes))
+    }
+
     /// Calls `work` for each member of each team, all at once. After an error, the pool must be
     /// [abandoned](Self::abandon).
     pub fn run<I: Iterator<Item: Send> + Send>(
@@ -51,8 +60,9 @@ impl Pool {
         let mut teams = Vec::new();
         for (first, (memory, start)) in (0..threads).step_by(MOST_MEMBERS).zip(&self.slots) {
             let members = MOST_MEMBERS.min(threads - first);
+            let memory = (&**memory, *start..start + self.team_bytes);
             // SAFETY: each team has slots of its own, and a pool whose transfer fails is stopped.
-            teams.push(unsafe { Team::new(members, transfer, channel, (&**memory, *start)) });
+            teams.push(unsafe { Team::new(members, transfer, channel, memory) });
         }
         teams.iter().try_for_each(Team::begin)?;
         let Some(pool) = pool else { return work(&teams[0], 0) };
@@ -99,8 +109,8 @@ impl Pool {
 
     /// Pinning has a high fixed cost, so all new teams share one allocation.
     fn pin(&mut self, device: &dyn Device, teams: usize) -> Result<()> {
-        let memory = device.alloc(teams * TEAM_BYTES, Memory::Host)?;
-        self.slots.extend((0..teams).map(|team| (memory.clone(), team * TEAM_BYTES)));
+        let memory = device.alloc(teams * self.team_bytes, Memory::Host)?;
+        self.slots.extend((0..teams).map(|team| (memory.clone(), team * self.team_bytes)));
         Ok(())
     }
 }

@@ -1,12 +1,14 @@
-//! A few threads and two pinned slots: they fill or drain one while an engine moves the other.
+//! A few threads and a few pinned slots: they fill or drain one while an engine moves the others.
 //!
-//! An engine wants long copies, since each costs it about 7 µs with its signal. A core wants short ones, which stay
-//! in its cache. So a slot's piece is one copy for the engine, and a share for each member. A member
-//! keeps to its own part of the slots, but takes over the shares of one that is late.
+//! An engine wants long copies, since each costs it about 7 µs with its signal. A core wants short
+//! ones, which stay in its cache. So a slot's piece is one copy for the engine, and a share for
+//! each member. A member keeps to its own part of the slots, but takes over the shares of one that
+//! is late.
 
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use super::channel::{Channel, Ticket};
 use super::shape::SHARE_BYTES;
@@ -16,22 +18,30 @@ use crate::error::{Error, Result};
 use crate::sync::lock;
 
 pub(super) const MOST_MEMBERS: usize = 6;
-const SLOTS: usize = 2;
-const SLOT_BYTES: usize = MOST_MEMBERS * SHARE_BYTES;
-pub(super) const TEAM_BYTES: usize = SLOTS * SLOT_BYTES;
+/// With a third, a member's shares no longer stay in its core's cache.
+const SLOTS_TO_DEVICE: usize = 2;
+/// What an engine writes is in no core's cache anyway, and more copies in flight keep it busy.
+const MOST_SLOTS: usize = 4;
+/// A team's pinned memory, if it only ever copies to the device.
+pub(super) const BYTES_TO_WRITE: usize = SLOTS_TO_DEVICE * MOST_MEMBERS * SHARE_BYTES;
+/// The same with a third full slot, for reads. A fourth gains only where the shares are short.
+pub(super) const BYTES_TO_READ_TOO: usize = 3 * MOST_MEMBERS * SHARE_BYTES;
+/// About what a share takes. Waking a member that slept would take a good part of that.
+const AWAKE: Duration = Duration::from_micros(300);
 
 pub(super) struct Team<'a, I: Iterator> {
     pub members: usize,
     transfer: &'a Transfer<I>,
     channel: &'a Channel,
-    /// Pinned, and this team's alone for [`TEAM_BYTES`] from that offset.
-    memory: (&'a dyn Allocation, usize),
+    /// Pinned memory, and the bytes of it that are this team's alone.
+    memory: (&'a dyn Allocation, Range<usize>),
+    slot_bytes: usize,
     state: Mutex<State<I::Item>>,
     changed: Condvar,
 }
 
 struct State<T> {
-    slots: [Slot<T>; SLOTS],
+    slots: [Slot<T>; MOST_SLOTS],
     has_failed: bool,
 }
 
@@ -63,16 +73,21 @@ impl<'a, I: Iterator> Team<'a, I> {
         members: usize,
         transfer: &'a Transfer<I>,
         channel: &'a Channel,
-        memory: (&'a dyn Allocation, usize),
+        memory: (&'a dyn Allocation, Range<usize>),
     ) -> Self {
         let idle = |_| Slot { piece: 0..0, ticket: 0, shares: Vec::new(), unfinished: 0 };
         let state = Mutex::new(State { slots: std::array::from_fn(idle), has_failed: false });
-        Self { members, transfer, channel, memory, state, changed: Condvar::new() }
+        let slot_bytes = members * transfer.shape.share_bytes;
+        Self { members, transfer, channel, memory, slot_bytes, state, changed: Condvar::new() }
     }
 
     /// Gives each slot its first piece.
     pub fn begin(&self) -> Result<()> {
-        (0..SLOTS).try_for_each(|slot| self.advance(slot, 0..0))
+        let slots = match self.transfer.direction {
+            Direction::ToDevice => SLOTS_TO_DEVICE,
+            Direction::FromDevice => MOST_SLOTS.min(self.memory.1.len() / self.slot_bytes),
+        };
+        (0..slots).try_for_each(|slot| self.advance(slot, 0..0))
     }
 
     /// Works until the transfer has no more. `handle` fills or drains a share's bytes of a slot.
@@ -100,13 +115,19 @@ impl<'a, I: Iterator> Team<'a, I> {
     }
 
     fn take(&self, member: usize) -> Option<Task<I::Item>> {
-        let mut state = lock(&self.state);
+        let (mut state, mut idle_since) = (lock(&self.state), None);
         while !state.has_failed && state.slots.iter().any(|slot| slot.unfinished > 0) {
             if let Some(task) = state.take(member) {
                 return Some(task);
             }
-            // Those that it waits for have deadlines of their own.
-            state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
+            state = if idle_since.get_or_insert_with(Instant::now).elapsed() < AWAKE {
+                drop(state);
+                std::thread::yield_now();
+                lock(&self.state)
+            } else {
+                // Those that it waits for have deadlines of their own.
+                self.changed.wait(state).unwrap_or_else(PoisonError::into_inner)
+            };
         }
         None
     }
@@ -125,7 +146,7 @@ impl<'a, I: Iterator> Team<'a, I> {
             (Some(first), Some(last)) => first.range.start..last.range.end,
             _ => 0..0,
         };
-        let pinned = self.memory.0.address() + (self.memory.1 + slot * SLOT_BYTES) as u64;
+        let pinned = self.memory.0.address() + self.start_of(slot) as u64;
         let on_device = |range: &Range<usize>| self.transfer.address + range.start as u64;
         let ticket = match self.transfer.direction {
             Direction::ToDevice if !done.is_empty() => {
@@ -144,12 +165,16 @@ impl<'a, I: Iterator> Team<'a, I> {
         Ok(())
     }
 
+    fn start_of(&self, slot: usize) -> usize {
+        self.memory.1.start + slot * self.slot_bytes
+    }
+
     fn bytes(&self, slot: usize, offset: usize, len: usize) -> Result<NonNull<[u8]>> {
-        assert!(slot < SLOTS && offset + len <= SLOT_BYTES);
+        assert!(offset + len <= self.slot_bytes && self.start_of(slot + 1) <= self.memory.1.end);
         let unmapped = || Error::Unsupported("the host cannot reach pinned memory".into());
         let host = self.memory.0.host()?.ok_or_else(unmapped)?;
         // SAFETY: the offset is within the team's part of the allocation.
-        let start = unsafe { host.add(self.memory.1 + slot * SLOT_BYTES + offset) };
+        let start = unsafe { host.add(self.start_of(slot) + offset) };
         Ok(NonNull::slice_from_raw_parts(start, len))
     }
 }
@@ -157,7 +182,7 @@ impl<'a, I: Iterator> Team<'a, I> {
 impl<T> State<T> {
     /// The member's own share, or else any, of the earliest piece that has one.
     fn take(&mut self, member: usize) -> Option<Task<T>> {
-        let mut earliest_first: [usize; SLOTS] = std::array::from_fn(|slot| slot);
+        let mut earliest_first: [usize; MOST_SLOTS] = std::array::from_fn(|slot| slot);
         earliest_first.sort_by_key(|&slot| self.slots[slot].piece.start);
         let own = earliest_first.map(|slot| (slot, member));
         let any =
