@@ -17,6 +17,9 @@ using Clock = std::chrono::steady_clock;
 
 constexpr int SAMPLES = 30;
 constexpr int CHAIN = 2000;
+// The count moves from place to place, since a launch's time depends on its word's address.
+constexpr int PLACES = 64;
+constexpr int PLACE_BYTES = 4096;
 constexpr int ROUND_TRIPS = 100;
 
 void require(bool holds, const char *what) {
@@ -54,20 +57,22 @@ double round_trip(CUstream stream) {
   });
 }
 
+CUdeviceptr place(CUdeviceptr memory, int launch) { return memory + launch % PLACES * PLACE_BYTES; }
+
 // The device's time for each launch of the chain that `launch` starts.
-template <typename Launch> double chain(CUstream stream, CUdeviceptr counter, Launch launch) {
+template <typename Launch> double chain(CUstream stream, CUdeviceptr memory, Launch launch) {
   CUevent start, end;
   CHECK(cuEventCreate(&start, CU_EVENT_DEFAULT));
   CHECK(cuEventCreate(&end, CU_EVENT_DEFAULT));
   return median([&] {
     float count, milliseconds;
-    CHECK(cuMemsetD32(counter, 0, 1));
+    CHECK(cuMemsetD8(memory, 0, PLACES * PLACE_BYTES));
     CHECK(cuCtxSynchronize());
     CHECK(cuEventRecord(start, stream));
     launch();
     CHECK(cuEventRecord(end, stream));
     CHECK(cuStreamSynchronize(stream));
-    CHECK(cuMemcpyDtoH(&count, counter, sizeof count));
+    CHECK(cuMemcpyDtoH(&count, place(memory, CHAIN), sizeof count));
     require(count == CHAIN, "every launch runs after the one before");
     CHECK(cuEventElapsedTime(&milliseconds, start, end));
     return milliseconds * 1e6 / CHAIN;
@@ -83,7 +88,7 @@ int main(int count, char **arguments) {
   CUstream stream;
   CUmodule module;
   CUfunction add_one;
-  CUdeviceptr counter;
+  CUdeviceptr memory;
   CHECK(cuInit(0));
   CHECK(cuDeviceGet(&device, 0));
   CHECK(cuDevicePrimaryCtxRetain(&context, device));
@@ -91,11 +96,12 @@ int main(int count, char **arguments) {
   CHECK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
   CHECK(cuModuleLoad(&module, arguments[1]));
   CHECK(cuModuleGetFunction(&add_one, module, "add_one"));
-  CHECK(cuMemAlloc(&counter, sizeof(float)));
+  CHECK(cuMemAlloc(&memory, PLACES * PLACE_BYTES));
 
   auto launches = [&] {
-    void *parameters[] = {&counter, &counter};
     for (int launch = 0; launch < CHAIN; launch++) {
+      CUdeviceptr from = place(memory, launch), to = place(memory, launch + 1);
+      void *parameters[] = {&to, &from};
       CHECK(cuLaunchKernel(add_one, 1, 1, 1, 1, 1, 1, 0, stream, parameters, nullptr));
     }
   };
@@ -107,8 +113,8 @@ int main(int count, char **arguments) {
   CHECK(cuGraphInstantiateWithFlags(&instance, graph, 0));
 
   double trip = round_trip(stream);
-  double by_stream = chain(stream, counter, launches);
-  double by_graph = chain(stream, counter, [&] { CHECK(cuGraphLaunch(instance, stream)); });
+  double by_stream = chain(stream, memory, launches);
+  double by_graph = chain(stream, memory, [&] { CHECK(cuGraphLaunch(instance, stream)); });
   std::printf("{\"round_trip\": %.1f, \"stream_chain\": %.1f, \"graph_chain\": %.1f}\n", trip,
               by_stream, by_graph);
 }

@@ -10,6 +10,10 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 const BATCH: usize = 1000;
 /// The launches in one sample.
 const CHAIN: usize = 2000;
+/// The chain's count moves through this many places. A launch's time depends on how far its word's
+/// part of the cache is from the core: from 725 to 855 ns on an H200.
+const PLACES: usize = 64;
+const PLACE_BYTES: usize = 4096;
 const ROUND_TRIPS: usize = 100;
 
 /// Measures four rows, in nanoseconds:
@@ -20,12 +24,15 @@ const ROUND_TRIPS: usize = 100;
 /// - `dispatch_chain`: the device's time for each of many launches that depend on one another
 pub fn latency(device: &Device, options: Options) -> Result<Report> {
     let iterations = options.checked_iterations()?;
+    let memory = device.alloc(PLACES * PLACE_BYTES, Memory::Device)?;
+    let place = |index| memory.slice(index * PLACE_BYTES..)?.slice(..size_of::<f32>());
     let mut bench = Bench {
         device,
         iterations,
         queue: device.compute_queue()?,
         add_one: kernels::load(device)?.kernel("add_one")?,
-        counter: device.alloc(4, Memory::Device)?,
+        places: (0..PLACES).map(place).collect::<Result<_>>()?,
+        memory,
     };
     let results = vec![
         bench.record_dispatch()?,
@@ -34,7 +41,7 @@ pub fn latency(device: &Device, options: Options) -> Result<Report> {
         bench.dispatch_chain()?,
     ];
     let notes = vec![
-        "record_dispatch and resubmit are the host's time alone; the other rows include the device's."
+        "record_dispatch and resubmit are the host's time alone; the others include the device's."
             .into(),
     ];
     Ok(Report { results, notes, ..Report::default() })
@@ -45,7 +52,8 @@ struct Bench<'a> {
     iterations: usize,
     queue: ComputeQueue,
     add_one: Kernel,
-    counter: Buffer,
+    places: Vec<Buffer>,
+    memory: Buffer,
 }
 
 impl Bench<'_> {
@@ -110,21 +118,20 @@ impl Bench<'_> {
     }
 
     fn record_chain(&self, list: &mut ComputeList) -> Result<()> {
-        for _ in 0..CHAIN {
-            // SAFETY: one work-item touches the counter's one float.
-            unsafe {
-                list.exec(&self.add_one, Grid::linear(1, 1), (&self.counter, &self.counter))
-            }?;
+        for launch in 0..CHAIN {
+            let (from, to) = (&self.places[launch % PLACES], &self.places[(launch + 1) % PLACES]);
+            // SAFETY: one work-item touches the one float of each.
+            unsafe { list.exec(&self.add_one, Grid::linear(1, 1), (to, from)) }?;
         }
         Ok(())
     }
 
     /// Returns whether every launch ran, each after the one before.
     fn run_chain(&mut self, list: &mut ComputeList) -> Result<bool> {
-        self.counter.write(0, &[0f32])?;
+        self.memory.write(0, &vec![0u8; self.memory.len()])?;
         self.queue.submit(list)?;
         self.queue.synchronize(TIMEOUT)?;
-        Ok(self.counter.to_vec::<f32>()? == [CHAIN as f32])
+        Ok(self.places[CHAIN % PLACES].to_vec::<f32>()? == [CHAIN as f32])
     }
 }
 
