@@ -126,8 +126,8 @@ impl Device {
     ///
     /// # Safety
     ///
-    /// Until `owner` is dropped, `pages` must stay mapped for reading and writing, and no Rust
-    /// reference may point into it.
+    /// Until `owner` is dropped, `pages` must stay mapped for reading and writing. No Rust
+    /// reference may point into it while submitted work or a call of the buffer uses it.
     pub unsafe fn import(
         &self,
         pages: NonNull<[u8]>,

@@ -102,3 +102,34 @@ impl Registry {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Finished;
+
+    impl Fence for Finished {
+        fn submitted(&self) -> u64 {
+            u64::MAX
+        }
+
+        fn completed(&self) -> u64 {
+            u64::MAX
+        }
+
+        fn wait(&self, _: u64, _: Duration) -> crate::Result<()> {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn a_queue_that_is_given_sets_and_asked_for_none_keeps_few() {
+        let mut queue = InFlight::new(Arc::new(Finished));
+        for count in 1..=1000 {
+            queue.push(count, &HoldSet::default(), None);
+            queue.retire();
+        }
+        assert!((1..10).contains(&queue.spares.len()), "{}", queue.spares.len());
+    }
+}

@@ -3,8 +3,6 @@
 use std::fs;
 use std::path::Path;
 
-const CGROUPS: &str = "/sys/fs/cgroup";
-
 /// The bytes in a line such as "MemAvailable: 1024 kB".
 pub(crate) fn bytes(path: &str, label: &str) -> Option<u64> {
     Some(number(Path::new(path), label)? << 10)
@@ -12,7 +10,9 @@ pub(crate) fn bytes(path: &str, label: &str) -> Option<u64> {
 
 /// What this process can take before Linux kills one: the least that the host and any of its
 /// control groups has left.
+#[cfg(feature = "cli")]
 pub(crate) fn spare_bytes() -> Option<u64> {
+    const CGROUPS: &str = "/sys/fs/cgroup";
     let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let own = groups.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or("/");
     let left = |group: &Path| {

@@ -142,6 +142,17 @@ fn read_calls() -> Option<u64> {
 }
 
 #[test]
+fn a_watcher_adds_up_loads_and_each_keeps_its_own_report() {
+    let (rig, model) = (Rig::new(""), Model::new(&[1000], 0));
+    let (checkpoint, progress) = (model.open(), Progress::default());
+    for total in [1000, 2000] {
+        let loaded = checkpoint.load_with(&rig.gpu, LoadOptions::default().progress(&progress));
+        let counts = (loaded.unwrap().report().read_bytes(), progress.report().read_bytes());
+        assert_eq!(counts, (1000, total));
+    }
+}
+
+#[test]
 fn many_small_tensors_take_few_reads_and_one_allocation() {
     // Little enough for one thread.
     let (rig, model) = (Rig::new(""), Model::new(&[201; 4000], 0));

@@ -1,8 +1,8 @@
 //! The profiler, on the virtual GPU.
 
-#![cfg(feature = "sim")]
-
 mod common;
+
+use std::time::Duration;
 
 use common::{MOMENT, PATIENCE, Rig, assert_refused, run};
 use hcq::profile::{Profile, Profiler};
@@ -53,6 +53,24 @@ fn each_piece_of_work_has_its_time_on_its_queue() {
     assert_eq!(host.to_vec::<f32>().unwrap(), [1.0; 2]);
     run(&mut queues.0, &mut compute);
     assert_eq!(floats.to_vec::<f32>().unwrap(), [2.0; 2]);
+}
+
+#[test]
+fn a_refused_submission_is_not_missed_and_a_track_has_its_queues_name() {
+    let rig = Rig::new("");
+    let (buffer, gate) = (rig.buffer(Memory::Host, &[0u32]), rig.gpu.signal(0).unwrap());
+    let options = QueueOptions::default().ring_bytes(4096).timeout(Duration::from_millis(10));
+    let (mut queue, mut list) = (rig.gpu.copy_queue_with(options).unwrap(), rig.gpu.copy_list());
+    list.wait(&gate, 1).unwrap();
+    list.fill(&buffer, 7).unwrap();
+    let profiler = Profiler::start([&rig.gpu]).unwrap();
+    let taken = (0..1000).take_while(|_| queue.submit(&mut list).is_ok()).count();
+    gate.set(1).unwrap();
+    queue.synchronize(PATIENCE).unwrap();
+    let profile = profiler.finish();
+    assert!(taken < 1000);
+    assert_eq!((profile.events.len(), profile.missed), (taken, 0));
+    assert_eq!(profile.events[0].queue, queue.name());
 }
 
 #[test]

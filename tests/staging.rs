@@ -1,7 +1,5 @@
 //! Staged transfers, on the virtual GPU.
 
-#![cfg(feature = "sim")]
-
 mod common;
 
 use common::{Rig, assert_refused};

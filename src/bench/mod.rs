@@ -1,23 +1,23 @@
-//! Measurements of a device. They use the public API alone, and verify what they move.
+//! Measurements of a device. They drive it through the public API, and verify what they move.
 
 mod copy;
 mod flops;
 mod host_copy;
 mod latency;
 mod load;
-#[cfg(feature = "checkpoint")]
 mod pages;
+mod placement;
 mod subject;
 
 use serde::{Serialize, Serializer};
 
 pub use copy::{CopyOptions, copy};
 pub use flops::flops;
-pub use host_copy::{Caller, HostCopyOptions, Placement, host_copy};
+pub use host_copy::{Caller, HostCopyOptions, host_copy};
 pub use latency::latency;
 pub use load::load;
-#[cfg(feature = "checkpoint")]
 pub use pages::pages;
+pub use placement::Placement;
 
 /// How to measure, for a benchmark that sweeps no sizes.
 #[derive(Clone, Copy, Debug)]

@@ -1,12 +1,12 @@
 //! The CUDA backend: NVIDIA GPUs through their driver, which is loaded at run time.
 //!
-//! From the bottom up:
+//! Its parts:
 //!
 //! - `api`, `context`, `describe`: the driver's functions, and finding and opening GPUs
 //! - `plan`, `schedule`: lists as steps, and when each may be issued; no CUDA call is made there
 //! - `memory`, `pinning`, `signal`, `clock`, `image`, `module`: what lists name
 //! - `encoder`, `graph`, `host_copy`, `stream`, `queue`: from a recording to CUDA calls
-//! - `directory`, `device`: what the API sees
+//! - `device`, `directory`: what the API sees, and the state that the other parts share
 
 mod api;
 mod clock;

@@ -87,3 +87,21 @@ fn a_closed_pipe_is_no_failure() {
         assert!(output.status.success() && output.stderr.is_empty(), "{line}: {output:?}");
     }
 }
+
+#[test]
+fn a_file_that_cannot_be_saved_loses_no_result() {
+    for (line, key) in [
+        ("conform run_to_3 --timeout 60s --profile", "tests"),
+        ("conform run_to_3 --junit", "tests"),
+        ("bench copy --sizes 4K --iters 1 --profile", "results"),
+    ] {
+        let run = on_sim("", &format!("{line} /dev/full --json")).ended_with(1);
+        assert_mentions(&run.err, &["cannot write /dev/full"]);
+        assert!(run.json()[key][0]["name"].is_string(), "{line}");
+    }
+}
+
+#[test]
+fn a_virtual_machine_without_a_gpu_is_still_called_virtual() {
+    assert_eq!(on_sim("gpus=0", "doctor --json").ended_with(1).json()["virtual"], true);
+}

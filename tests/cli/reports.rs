@@ -76,12 +76,13 @@ fn wrong_usage_is_2_and_a_missing_device_is_1() {
         ("conform --device gpu0", 2, "not a device name"),
         ("conform --device sim:0 --peer sim:0", 2, "another GPU"),
         ("conform --timeout 0", 2, "seconds"),
+        ("sim --chip gfx9 -- true", 2, "'--chip"),
         ("bench copy --sizes 4X", 2, "not a size"),
         ("bench copy --sizes 0", 2, "less than one byte"),
         ("bench copy --iters 0", 2, "--iters"),
         ("conform --device sim:7", 1, "there is no sim:7"),
         ("bench copy --device sim:0 --peer sim:2", 1, "there is no sim:2"),
-        ("bench latency --device amd:99", 1, "error"),
+        ("bench latency --device amd:99", 1, "there is no"),
     ] {
         let run = hcq_with(&[], line).ended_with(status);
         assert_mentions(&run.err, &[cause]);

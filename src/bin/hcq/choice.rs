@@ -7,7 +7,7 @@ use crate::output::Failure;
 
 #[derive(clap::Args)]
 pub struct DeviceChoice {
-    /// Such as amd:0, cuda:0 or sim:0 [default: a real GPU or, if the machine has none, the virtual one]
+    /// Such as amd:0, cuda:0 or sim:0 [default: a real GPU or, if there is none, the virtual one]
     #[arg(long)]
     pub device: Option<String>,
 }

@@ -25,7 +25,7 @@ pub fn run(options: &Options, output: &Output) -> Result<(), Failure> {
     let chosen = index.or_else(|| platform.preferred().ok().flatten());
     let name =
         chosen.and_then(|index| Some(listed.get(index)?.name.clone())).or(options.device.clone());
-    let is_virtual = listed.iter().any(|listing| listing.is_virtual);
+    let is_virtual = is_simulated(&platform) || listed.iter().any(|listing| listing.is_virtual);
     let label = if is_virtual { " (virtual: a simulator, not hardware)" } else { "" };
     output.text(format_args!("Checking {}{label}", name.as_deref().unwrap_or("for an AMD GPU")))?;
 
@@ -57,13 +57,24 @@ pub fn run(options: &Options, output: &Output) -> Result<(), Failure> {
             "version": env!("CARGO_PKG_VERSION"),
             "kernel": system.get("kernel").cloned().or_else(host_kernel),
             "architecture": std::env::consts::ARCH,
-            "gpu": device.and_then(|device| info::describe(&device, output).ok()),
+            "gpu": device.and_then(|device| info::device_json(&device).ok()),
             "devices": devices.collect::<Value>(),
             "steps": steps.iter().map(step_json).collect::<Value>(),
             "system": system,
         }))?;
     }
     if healthy { Ok(()) } else { Err(Failure::Reported) }
+}
+
+/// Such a machine may list no GPU at all.
+#[cfg(feature = "sim")]
+fn is_simulated(platform: &Platform) -> bool {
+    platform.machine().is_some()
+}
+
+#[cfg(not(feature = "sim"))]
+fn is_simulated(_: &Platform) -> bool {
+    false
 }
 
 fn step_json(Step { name, outcome, .. }: &Step) -> Value {

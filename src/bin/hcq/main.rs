@@ -14,6 +14,7 @@ mod log;
 mod output;
 mod profile;
 mod run;
+mod seconds;
 #[cfg(feature = "sim")]
 mod sim;
 mod size;
@@ -67,7 +68,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let Cli { json, command } = Cli::parse();
-    let output = Output { json };
+    let output = Output::new(json);
     match log::start().and_then(|()| run(command, &output)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => output.fail(&failure),

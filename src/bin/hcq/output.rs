@@ -1,5 +1,6 @@
 //! Standard output, standard error and the exit status.
 
+use std::cell::Cell;
 use std::fmt::Display;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::process::ExitCode;
@@ -26,9 +27,15 @@ impl From<hcq::Error> for Failure {
 
 pub struct Output {
     pub json: bool,
+    /// A failure that follows the report must not add a second object.
+    has_object: Cell<bool>,
 }
 
 impl Output {
+    pub fn new(json: bool) -> Self {
+        Self { json, has_object: Cell::new(false) }
+    }
+
     /// Prints a line of the text form.
     pub fn text(&self, line: impl Display) -> Result<(), Failure> {
         if self.json { Ok(()) } else { print(line) }
@@ -36,7 +43,8 @@ impl Output {
 
     /// Prints the JSON form.
     pub fn object(&self, object: &Value) -> Result<(), Failure> {
-        if self.json { print(format_args!("{object:#}")) } else { Ok(()) }
+        let is_due = self.json && !self.has_object.replace(true);
+        if is_due { print(format_args!("{object:#}")) } else { Ok(()) }
     }
 
     pub fn fail(&self, failure: &Failure) -> ExitCode {

@@ -161,7 +161,7 @@ impl<'a> Run<'a> {
     }
 
     fn report(&self, measure: impl FnOnce() -> hcq::Result<Report>) -> Result<(), Failure> {
-        print(self.device, self.measure(measure)?, self.output)
+        self.measure(measure, |report| print(self.device, report, self.output))
     }
 
     fn sweep(
@@ -169,19 +169,24 @@ impl<'a> Run<'a> {
         plot: &PlotChoice,
         measure: impl FnOnce() -> hcq::Result<Report>,
     ) -> Result<(), Failure> {
-        let picture = plot.claim()?;
-        let report = self.measure(measure)?;
-        let title = choice::heading(self.device);
-        let drawn = picture.map_or(Ok(()), |picture| plot::save(&title, &report.results, &picture));
-        print(self.device, report, self.output).and(drawn)
+        let (picture, title) = (plot.claim()?, choice::heading(self.device));
+        self.measure(measure, |report| {
+            let drawn = picture.map_or(Ok(()), |file| plot::save(&title, &report.results, &file));
+            print(self.device, report, self.output).and(drawn)
+        })
     }
 
-    fn measure(&self, measure: impl FnOnce() -> hcq::Result<Report>) -> Result<Report, Failure> {
-        let mut report = self.profile.around([self.device].into_iter().chain(self.peer), || {
-            measure().map_err(|error| choice::failure_of(self.device, &error))
-        })?;
-        report.notes.extend(self.profile.is_wanted().then(|| PROFILED_NOTE.into()));
-        Ok(report)
+    /// The report is shown before the profile is saved, so that a full disk does not lose it.
+    fn measure(
+        &self,
+        measure: impl FnOnce() -> hcq::Result<Report>,
+        show: impl FnOnce(Report) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        self.profile.around([self.device].into_iter().chain(self.peer), || {
+            let mut report = measure().map_err(|error| choice::failure_of(self.device, &error))?;
+            report.notes.extend(self.profile.is_wanted().then(|| PROFILED_NOTE.into()));
+            show(report)
+        })
     }
 }
 

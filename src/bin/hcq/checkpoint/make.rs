@@ -31,7 +31,8 @@ pub struct Options {
     #[arg(long, default_value = "2G", value_parser = size::parse)]
     size: usize,
     /// How many tensors share that size [default: 64]
-    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::from(1..=MOST_TENSORS))]
+    #[arg(long, value_name = "N")]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::from(1..=MOST_TENSORS))]
     tensors: Option<usize>,
     /// Replace the file if it exists
     #[arg(long)]

@@ -16,6 +16,7 @@ use crate::choice::{self, DeviceChoice, PeerChoice};
 use crate::destination::Destination;
 use crate::output::{self, Failure, Output};
 use crate::profile::{self, ProfileChoice};
+use crate::seconds;
 use worker::Worker;
 
 #[derive(clap::Args)]
@@ -35,17 +36,18 @@ pub struct Options {
     /// On a virtual GPU too, copy past 4 GiB and run the bandwidth tests at full size
     #[arg(long)]
     large: bool,
-    /// On hardware too, run the tests that fault or hang the GPU. They can reset it, and a desktop with it
+    /// On hardware too, run the tests that fault or hang the GPU. They can reset it, and a desktop
+    /// with it
     #[arg(long)]
     destructive: bool,
     /// How long one wait may take; a test gets six times that [default: 10, or 60 with --large]
-    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds::parse)]
     timeout: Option<Duration>,
     /// Also write the results as JUnit XML
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
     /// Run only the test random_graphs, for this long
-    #[arg(long, value_name = "SECONDS", value_parser = seconds, conflicts_with = "filter")]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds::parse, conflicts_with = "filter")]
     stress: Option<Duration>,
     /// Choose its graphs [default: 0, or a new seed with --stress]
     #[arg(long, value_name = "N")]
@@ -66,13 +68,6 @@ struct Record {
     seconds: f64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     profile: Option<Profile>,
-}
-
-fn seconds(text: &str) -> Result<Duration, String> {
-    let seconds = text.parse().ok().filter(|seconds| (0.001..=86_400.0).contains(seconds));
-    seconds
-        .map(Duration::from_secs_f64)
-        .ok_or_else(|| "expected seconds, from 0.001 to 86400".into())
 }
 
 pub fn run(options: &Options, output: &Output) -> Result<(), Failure> {
@@ -96,9 +91,7 @@ pub fn run(options: &Options, output: &Output) -> Result<(), Failure> {
     output.text(choice::heading(&setup.device))?;
     let start = Instant::now();
     let mut records = supervise(options, &setup, &tests, output)?;
-    if let Some(trace) = trace {
-        profile::save(&take_profiles(&mut records), &trace)?;
-    }
+    let traced = trace.map_or(Ok(()), |trace| profile::save(&take_profiles(&mut records), &trace));
     let count = |status| records.iter().filter(|record| record.status == status).count();
     let [passed, failed, skipped] = [Status::Pass, Status::Fail, Status::Skip].map(count);
     let (info, elapsed) = (setup.device.info(), start.elapsed().as_secs_f64());
@@ -107,9 +100,9 @@ pub fn run(options: &Options, output: &Output) -> Result<(), Failure> {
         "\n{passed} passed, {failed} failed, {skipped} skipped on {kind}{} in {elapsed:.1} s",
         info.name
     ))?;
-    if let Some(junit) = junit {
-        junit.write(|mut file| file.write_all(&junit::document(&setup.device, &records)?))?;
-    }
+    let written = junit.map_or(Ok(()), |junit| {
+        junit.write(|mut file| file.write_all(&junit::document(&setup.device, &records)?))
+    });
     let report = json!({
         "peer": setup.peer.as_ref().map(|peer| &peer.info().name),
         "passed": passed,
@@ -118,6 +111,7 @@ pub fn run(options: &Options, output: &Output) -> Result<(), Failure> {
         "tests": records,
     });
     output.object(&choice::labelled(&setup.device, report))?;
+    traced.and(written)?;
     if failed == 0 { Ok(()) } else { Err(Failure::Reported) }
 }
 

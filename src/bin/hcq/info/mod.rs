@@ -2,7 +2,7 @@
 
 mod host;
 
-use hcq::{Attribute, Device, Listing, Platform};
+use hcq::{Attribute, Device, DeviceInfo, Link, Listing, Platform};
 use serde_json::{Map, Value, json};
 
 use crate::choice::{self, DeviceChoice};
@@ -15,13 +15,19 @@ pub struct Options {
 }
 
 pub fn run(options: &Options, output: &Output) -> Result<(), Failure> {
-    let mut devices = Vec::new();
-    let default = Device::open_default();
+    let (mut devices, mut unlisted) = (Vec::new(), Vec::new());
     if options.only.device.is_some() {
         devices.push(describe(&options.only.open()?, output)?);
     } else {
         for platform in platforms()? {
-            for (index, listing) in platform.devices()?.iter().enumerate() {
+            // A broken driver of one vendor must not hide the other's cards.
+            let listed = platform.devices().or_else(|error| {
+                unlisted.push(error.to_string());
+                output
+                    .text(format_args!("some devices cannot be listed: {error}\n"))
+                    .map(|()| vec![])
+            })?;
+            for (index, listing) in listed.iter().enumerate() {
                 let opened = listing.problem.clone().map_or_else(|| platform.open(index), Err);
                 devices.push(match opened {
                     Ok(device) => describe(&device, output)?,
@@ -30,7 +36,7 @@ pub fn run(options: &Options, output: &Output) -> Result<(), Failure> {
             }
         }
     }
-    let default = default.map(|device| device.info().name.clone());
+    let default = Device::open_default().map(|device| device.info().name.clone());
     match &default {
         Ok(name) => output.text(format_args!("default device: {name}\n"))?,
         Err(error) => output.text(format_args!("no default device: {error}\n"))?,
@@ -38,6 +44,7 @@ pub fn run(options: &Options, output: &Output) -> Result<(), Failure> {
     let host = host::describe(output)?;
     output.object(&json!({
         "devices": devices,
+        "listing_errors": unlisted,
         "default": default.as_ref().ok(),
         "problem": default.as_ref().err().map(ToString::to_string),
         "host": host,
@@ -54,12 +61,12 @@ fn platforms() -> Result<Vec<Platform>, Failure> {
     ])
 }
 
-pub fn describe(device: &Device, output: &Output) -> Result<Value, Failure> {
+fn describe(device: &Device, output: &Output) -> Result<Value, Failure> {
     let (info, available) = (device.info(), device.available_memory()?);
-    let large_bar = info.bar_bytes.map(|bytes| bytes >= info.memory_bytes);
-    let bar = info.bar_bytes.zip(large_bar).map_or("unknown".into(), |(bytes, is_large)| {
-        format!("{} MiB ({})", bytes >> 20, if is_large { "large" } else { "small" })
-    });
+    let bar =
+        info.bar_bytes.zip(has_large_bar(info)).map_or("unknown".into(), |(bytes, is_large)| {
+            format!("{} MiB ({})", bytes >> 20, if is_large { "large" } else { "small" })
+        });
     let link = info.link.map_or("unknown".into(), |link| {
         let rate = link.gigabytes_per_second();
         format!("PCIe {} GT/s x{}, {rate:.1} GB/s each way", link.gigatransfers, link.lanes)
@@ -84,6 +91,16 @@ pub fn describe(device: &Device, output: &Output) -> Result<Value, Failure> {
         output.text(format_args!("  {name:<44} {value:>7}  {meaning}"))?;
     }
     output.text("")?;
+    device_json(device)
+}
+
+fn has_large_bar(info: &DeviceInfo) -> Option<bool> {
+    info.bar_bytes.map(|bytes| bytes >= info.memory_bytes)
+}
+
+pub fn device_json(device: &Device) -> Result<Value, Failure> {
+    let (info, available) = (device.info(), device.available_memory()?);
+    let link = |link: Link| json!({ "gigatransfers": link.gigatransfers, "lanes": link.lanes });
     let attributes: Map<_, _> =
         info.attributes.iter().map(|one| (one.name.into(), one.value.into())).collect();
     let firmware: Map<_, _> =
@@ -100,9 +117,9 @@ pub fn describe(device: &Device, output: &Output) -> Result<Value, Failure> {
             "memory_bytes": info.memory_bytes,
             "available_bytes": available,
             "bar_bytes": info.bar_bytes,
-            "large_bar": large_bar,
+            "large_bar": has_large_bar(info),
             "copy_engines": info.copy_engines,
-            "link": info.link.map(|link| json!({ "gigatransfers": link.gigatransfers, "lanes": link.lanes })),
+            "link": info.link.map(link),
             "driver": info.driver,
             "firmware": firmware,
             "product": info.product,

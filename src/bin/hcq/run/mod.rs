@@ -11,13 +11,14 @@ use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, RangedU64ValueParser, TypedValueParser};
 use hcq::code_object::CodeObject;
-use hcq::{Device, Grid, Program};
+use hcq::{Device, Grid};
 use serde_json::json;
 
 use crate::choice::{self, DeviceChoice};
 use crate::input::{about, read};
 use crate::output::{self, Failure, Output, printable};
 use crate::profile::ProfileChoice;
+use crate::seconds;
 use crate::size;
 use arguments::Arguments;
 use launch::Launcher;
@@ -47,12 +48,12 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = RangedU64ValueParser::<usize>::from(1..=1_000_000))]
     repeat: usize,
-    /// Stack for each work-item of a kernel that recurses or calls through pointers
-    #[arg(long, value_name = "BYTES", default_value_t = Program::DEFAULT_STACK_BYTES)]
-    #[arg(value_parser = spec::small_size)]
-    stack: u32,
+    /// Stack for each work-item of a kernel that recurses or calls through pointers [default: 8K;
+    /// on CUDA, the context's limit]
+    #[arg(long, value_name = "BYTES", value_parser = spec::small_size)]
+    stack: Option<u32>,
     /// Give up on a launch after this long
-    #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = seconds)]
+    #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = seconds::parse)]
     timeout: Duration,
     #[command(flatten)]
     device: DeviceChoice,
@@ -70,12 +71,6 @@ fn extent(text: &str) -> Result<[u32; 3], String> {
     Ok(extent)
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.strip_suffix('s').unwrap_or(text).parse().ok();
-    let time = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    time.filter(|time| !time.is_zero()).ok_or("expected a positive number of seconds")
-}
-
 pub fn run(options: &Options, output: &Output) -> Result<(), Failure> {
     let device = options.device.open()?;
     options.profile.around([&device], || run_on(&device, options, output))
@@ -86,7 +81,10 @@ fn run_on(device: &Device, options: &Options, output: &Output) -> Result<(), Fai
     // Loading afresh is what gives the program's variables their first values.
     let load = || {
         let program = device.load(&object);
-        let kernel = program.and_then(|it| it.kernel_with_stack(&options.kernel, options.stack));
+        let kernel = program.and_then(|program| match options.stack {
+            Some(bytes) => program.kernel_with_stack(&options.kernel, bytes),
+            None => program.kernel(&options.kernel),
+        });
         kernel.map_err(|error| about(&options.object, error))
     };
     let mut kernel = load()?;

@@ -1,20 +1,20 @@
 //! `hcq sim`: runs a program on the virtual GPU.
 
+mod child;
+
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, ErrorKind, LineWriter, Write};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use hcq::sim::{Config, Machine, SpawnError};
-use nix::errno::Errno;
-use nix::sys::signal::{self, SigHandler, SigSet, SigmaskHow, Signal};
+use hcq::sim::{Config, ConfigError, Machine, SpawnError};
 use nix::unistd::Pid;
 
 use crate::output::{Failure, printable};
+use child::{Ending, die_of, kill_descendants, take_over_signals, wait_for};
 
 /// As `env` and `timeout` have them.
 const OWN_FAILURE: i32 = 125;
@@ -31,7 +31,7 @@ Exit status: the program's; 125 if the virtual GPU cannot be served, 126 if the 
 be run, 127 if it is not found.")]
 pub struct Options {
     /// The chip: gfx1100, gfx1101, gfx1102, gfx1103, gfx1150 or gfx1151 [default: gfx1100]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = chip)]
     chip: Option<String>,
     /// The number of GPUs [default: 2]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(0..=32))]
@@ -54,6 +54,11 @@ pub struct Options {
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
+}
+
+fn chip(name: &str) -> Result<String, ConfigError> {
+    // A comma would start another setting.
+    Config::from_spec(&format!("chip={}", name.replace(',', " "))).map(|_| name.into())
 }
 
 impl Options {
@@ -83,11 +88,6 @@ pub fn run(options: &Options) -> Result<(), Failure> {
         Ending::Exited(status) => std::process::exit(status),
         Ending::Killed(signal) => die_of(signal),
     }
-}
-
-enum Ending {
-    Exited(i32),
-    Killed(i32),
 }
 
 fn supervise(config: Config, options: &Options) -> Result<Ending, (i32, String)> {
@@ -147,86 +147,4 @@ fn write_trace(machine: &Machine, file: File, first_error: Arc<OnceLock<io::Erro
             first_error.get_or_init(|| error);
         }
     });
-}
-
-/// Blocks the signals to pass on, in this thread and those to come, and adopts orphans.
-fn take_over_signals(command: &mut Command) -> Result<SigSet, Errno> {
-    use Signal::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
-    let signals: SigSet =
-        [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH]
-            .into_iter()
-            .collect();
-    // SAFETY: no handler is installed. If the signal were ignored, the exit status would be lost.
-    unsafe { signal::signal(SIGCHLD, SigHandler::SigDfl) }?;
-    let original = signals.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    // SAFETY: the closure makes one system call, and allocates nothing.
-    unsafe { command.pre_exec(move || Ok(original.thread_set_mask()?)) };
-    nix::sys::prctl::set_child_subreaper(true)?;
-    Ok(signals)
-}
-
-/// Gives a child that has ended, and how. nix's `waitpid` cannot name a real-time signal.
-fn reap(flags: i32) -> Option<(Pid, Ending)> {
-    let mut status = 0;
-    // SAFETY: `status` is a valid place for the result.
-    let pid = unsafe { libc::waitpid(-1, &mut status, flags) };
-    let ending = match libc::WIFSIGNALED(status) {
-        true => Ending::Killed(libc::WTERMSIG(status)),
-        false => Ending::Exited(libc::WEXITSTATUS(status)),
-    };
-    (pid > 0).then_some((Pid::from_raw(pid), ending))
-}
-
-fn wait_for(program: Pid, signals: &SigSet) -> Ending {
-    loop {
-        while let Some((pid, ending)) = reap(libc::WNOHANG) {
-            if pid == program {
-                return ending;
-            }
-        }
-        // SAFETY: the structure is all integers.
-        let mut details: libc::siginfo_t = unsafe { std::mem::zeroed() };
-        // SAFETY: both pointers are valid for the call.
-        let number = unsafe { libc::sigwaitinfo(signals.as_ref(), &mut details) };
-        // The terminal has sent its keys to the program too, but a hang-up perhaps not.
-        let has_it = details.si_code == libc::SI_KERNEL && number != libc::SIGHUP;
-        if let Ok(signal) = Signal::try_from(number)
-            && signal != Signal::SIGCHLD
-            && !has_it
-        {
-            // If it has just ended, the next round finds that.
-            let _ = signal::kill(program, signal);
-        }
-    }
-}
-
-/// Without a supervisor they could not open a file. Each death hands us that one's children.
-fn kill_descendants() {
-    loop {
-        let killed = children().filter(|child| signal::kill(*child, Signal::SIGKILL).is_ok());
-        if killed.count() == 0 || reap(0).is_none() {
-            return;
-        }
-    }
-}
-
-fn children() -> impl Iterator<Item = Pid> {
-    let parent_line = format!("\nPPid:\t{}\n", std::process::id());
-    fs::read_dir("/proc").into_iter().flatten().filter_map(move |entry| {
-        let entry = entry.ok()?;
-        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
-        let status = fs::read(entry.path().join("status")).ok()?;
-        String::from_utf8_lossy(&status).contains(&parent_line).then_some(pid)
-    })
-}
-
-/// Shows the caller the signal that killed the program, without a second core dump.
-fn die_of(signal: i32) -> ! {
-    let _ = nix::sys::prctl::set_dumpable(false);
-    // SAFETY: no handler is installed.
-    unsafe { libc::signal(signal, libc::SIG_DFL) };
-    let _ = SigSet::all().thread_unblock();
-    // SAFETY: raising a signal touches no memory.
-    unsafe { libc::raise(signal) };
-    std::process::exit(128 + signal)
 }
