@@ -19,6 +19,8 @@ use crate::recording::{Function, Parameter, Signature};
 /// The wave-save workaround of some chips (P4).
 const RSRC1_PRIV: u32 = 1 << 20;
 const RSRC2_SCRATCH_ENABLE: u32 = 1 << 0;
+/// A descriptor leaves it to the firmware, which sets it only for AQL (P25).
+const RSRC2_TRAP_PRESENT: u32 = 1 << 6;
 // P5.
 const RSRC2_LDS_SHIFT: u32 = 15;
 const RSRC2_LDS_MASK: u32 = 0x1FF << RSRC2_LDS_SHIFT;
@@ -154,7 +156,7 @@ impl Kernel {
     pub fn resources(&self, grid: &Grid) -> [u32; 3] {
         let lds =
             (self.info.lds_bytes + grid.dynamic_lds_bytes).div_ceil(LDS_GRANULE) << RSRC2_LDS_SHIFT;
-        [self.rsrc1, self.info.rsrc2 & !RSRC2_LDS_MASK | lds, self.info.rsrc3]
+        [self.rsrc1, self.info.rsrc2 & !RSRC2_LDS_MASK | lds | RSRC2_TRAP_PRESENT, self.info.rsrc3]
     }
 
     /// The alignment of its block: the arguments, then the dispatch packet if it reads one.

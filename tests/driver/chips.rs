@@ -38,7 +38,7 @@ fn every_chip_runs_a_kernel_on_every_linux_that_knows_it() {
 }
 
 #[test]
-fn waves_are_privileged_only_where_linux_turns_traps_off() {
+fn waves_always_have_trap_present_and_are_privileged_only_where_linux_turns_traps_off() {
     for (spec, wanted) in [
         ("chip=gfx1102", true),
         ("chip=gfx1103", true),
@@ -48,8 +48,9 @@ fn waves_are_privileged_only_where_linux_turns_traps_off() {
     ] {
         let sets_rsrc1 = "[c0027600, 00000212, ";
         let line = traced(spec, sets_rsrc1).remove(0);
-        let rsrc1 = u32::from_str_radix(&line.split_once(sets_rsrc1).unwrap().1[..8], 16).unwrap();
-        assert_eq!(rsrc1 & 1 << 20 != 0, wanted, "{spec}");
+        let values = line.split_once(sets_rsrc1).unwrap().1;
+        let [rsrc1, rsrc2] = [0, 10].map(|at| u32::from_str_radix(&values[at..][..8], 16).unwrap());
+        assert_eq!((rsrc1 & 1 << 20 != 0, rsrc2 & 1 << 6 != 0), (wanted, true), "{spec}");
     }
 }
 

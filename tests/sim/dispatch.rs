@@ -32,8 +32,8 @@ const RSRC1: u32 = 0x212;
 const RSRC2: u32 = 0x213;
 const USER_DATA: u32 = 0x240;
 const PRIV: u32 = 1 << 20;
-/// Three user SGPRs, then the work-group's id.
-const SGPRS: u32 = 3 << 1 | 1 << 7;
+/// Three user SGPRs, then the work-group's id; and TRAP_PRESENT.
+const SGPRS: u32 = 3 << 1 | 1 << 7 | 1 << 6;
 
 pub struct Bench {
     pub client: Client,
@@ -145,7 +145,7 @@ fn a_bad_launch_is_named() {
     for (rule, changes) in [
         ("P4?", set_registers(RSRC1, &[0])),
         ("P5", set_registers(RSRC2, &[SGPRS | 129 << 15])),
-        ("P7", set_registers(RSRC2, &[17 << 1])),
+        ("P7", set_registers(RSRC2, &[SGPRS & !(31 << 1) | 17 << 1])),
         ("P9", grid(1, 0x8004)),
         ("P9?", grid(0, 0x8005)),
         ("P10", scratch(0x1_0000)),

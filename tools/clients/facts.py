@@ -28,7 +28,7 @@ QUEUE_BUFFERS = {
 }
 CHOSEN_BY_KERNEL = {"doorbell_offset", "queue_id", "gpu_id"}
 PGM, SCRATCH, USER_DATA = 0x20C, 0x210, 0x240
-SCRATCH_ENABLE = 0x213, 1
+RSRC2, SCRATCH_ENABLE, TRAP_PRESENT = 0x213, 1, 1 << 6
 TMPRING_SIZE = 0x218
 
 
@@ -115,7 +115,9 @@ class Trace:
             f"earlier waves have ended {self.drained.get(queue, True)}",
         }
         tmpring_size = registers.pop(TMPRING_SIZE)
-        if registers[SCRATCH_ENABLE[0]] & SCRATCH_ENABLE[1]:
+        facts.add(f"trap present {bool(registers[RSRC2] & TRAP_PRESENT)}")
+        registers[RSRC2] &= ~TRAP_PRESENT
+        if registers[RSRC2] & SCRATCH_ENABLE:
             facts.add(f"scratch in {self.memory_at(scratch)}")
             facts.add(f"scratch waves {tmpring_size & 0xFFF}")
             facts.add(f"scratch bytes for a wave {(tmpring_size >> 12) * 256}")

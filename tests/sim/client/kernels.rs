@@ -45,8 +45,8 @@ pub fn arguments(to: u64, from: u64, number: u32) -> [u32; 5] {
     [lo(to), hi(to), lo(from), hi(from), number]
 }
 
-/// RSRC1 with PRIV, and RSRC2 with two user SGPRs and the work-group's id.
-pub const RESOURCES: [u32; 2] = [1 << 20, 2 << 1 | 1 << 7];
+/// RSRC1 with PRIV, and RSRC2 with two user SGPRs, TRAP_PRESENT and the work-group's id.
+pub const RESOURCES: [u32; 2] = [1 << 20, 2 << 1 | 1 << 6 | 1 << 7];
 
 /// All registers but the user SGPRs, as runs.
 pub fn registers(code: u64) -> [(&'static str, Vec<u32>); 7] {

@@ -13,6 +13,7 @@ pub const LAUNCH: Chapter = Chapter { run: launch, bare: false, damages: &[
     Damage("RSRC3", Add(1, -0x14), "P3", "COMPUTE_VMID"),
     Damage("resources", Add(0, 1 << 16), "P3", "COMPUTE_VMID"),
     Damage("resources", Flip(2, 1 << 20), "P4?", "PRIV"),
+    Damage("scratch enable", Flip(2, 1 << 6), "P25?", "TRAP_PRESENT"),
     Damage("group size", Change(|packet| packet[5] = 1025), "L17", "1024"),
     Damage("scratch enable", Flip(2, 129 << 15), "P5", "LDS"),
     Damage("user data", Omit, "P6", "USER_DATA_0"),

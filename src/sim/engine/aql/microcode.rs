@@ -90,7 +90,7 @@ impl Microcode {
         self.set(START_X, &[[0; 3], launch.group_size].concat());
         self.set(PGM_LO, &halves(entry >> 8));
         self.set(SCRATCH_BASE_LO, &halves(queue.scratch_base >> 8));
-        self.set(RSRC1, &[kernel.rsrc1 | RSRC1_PRIV, kernel.rsrc2 | lds]);
+        self.set(RSRC1, &[kernel.rsrc1 | RSRC1_PRIV, kernel.rsrc2 | RSRC2_TRAP_PRESENT | lds]);
         self.set(RESOURCE_LIMITS, &[0]);
         self.set(TMPRING_SIZE, &[queue.tmpring_size]);
         self.set(RESTART_X, &[0; 3]);

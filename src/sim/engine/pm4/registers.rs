@@ -35,6 +35,7 @@ pub const INITIATOR_BITS: u32 =
 
 pub const RSRC1_PRIV: u32 = 1 << 20;
 pub const RSRC2_SCRATCH: u32 = 1;
+pub const RSRC2_TRAP_PRESENT: u32 = 1 << 6;
 /// LLVM pads the user SGPRs of a wave32 kernel to at least this many, and loads none of the
 /// padding (P7).
 const FEWEST_PADDED_USER_SGPRS: u32 = 12;
@@ -155,6 +156,9 @@ impl Registers {
         let gpu = &turn.queue.gpu;
         if gpu.needs_priv() && self.get(RSRC1) & RSRC1_PRIV == 0 {
             turn.warn("P4", "a dispatch without PRIV in RSRC1");
+        }
+        if self.get(RSRC2) & RSRC2_TRAP_PRESENT == 0 {
+            turn.warn("P25", "a dispatch without TRAP_PRESENT in RSRC2");
         }
         let axes = [0, 1, 2].map(|axis| self.axis(axis, size[axis as usize], initiator));
         Ok(Dispatch {
