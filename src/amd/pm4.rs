@@ -67,6 +67,8 @@ const WAIT_FOR_WAVES: u32 = 0x7 | 4 << 8;
 const WRITE_U32: u32 = 1 << 29;
 const WRITE_CLOCK: u32 = 3 << 29;
 const INTERRUPT_WHEN_WRITTEN: u32 = 2 << 24;
+/// Keeps a later write from passing this one.
+const CONFIRM_WRITE: u32 = 3 << 24;
 
 // WAIT_REG_MEM (P19, P21).
 const AT_LEAST: u32 = 5;
@@ -133,7 +135,8 @@ pub(super) const fn wait_at_least(address: u64, value: u32) -> [u32; 7] {
 
 /// Stores a word once earlier work has ended and, with `release`, its writes have reached memory.
 pub(super) const fn store(address: u64, value: u32, release: bool) -> [u32; 8] {
-    end_of_pipe(if release { RELEASE_CACHES } else { 0 }, WRITE_U32, address, value, 0)
+    let caches = if release { RELEASE_CACHES } else { 0 };
+    end_of_pipe(caches, WRITE_U32 | CONFIRM_WRITE, address, value, 0)
 }
 
 /// Follows a store, to wake a host thread that sleeps on it (E4).
@@ -141,13 +144,9 @@ pub(super) const fn wake(Mailbox { address, event_id }: Mailbox) -> [u32; 8] {
     end_of_pipe(0, WRITE_U32 | INTERRUPT_WHEN_WRITTEN, address, event_id, event_id)
 }
 
-/// The three packets of P23: drain earlier writes, write the clock, see that it is written.
-pub(super) const fn timestamp(address: u64) -> [[u32; 8]; 3] {
-    [
-        end_of_pipe(0, INTERRUPT_WHEN_WRITTEN, 0, 0, 0),
-        end_of_pipe(0, WRITE_CLOCK, address, 0, 0),
-        acquire(Caches::all()),
-    ]
+/// Stores the clock once earlier work has ended, and disturbs no cache of that work (P23).
+pub(super) const fn timestamp(address: u64) -> [u32; 8] {
+    end_of_pipe(0, WRITE_CLOCK | CONFIRM_WRITE, address, 0, 0)
 }
 
 pub(super) const fn indirect_buffer(address: u64, words: usize) -> [u32; 4] {
@@ -179,13 +178,12 @@ mod tests {
         assert_eq!(Caches::BETWEEN_KERNELS.bits(), 0x3F0);
         assert_eq!(hdp_flush(), [0xC005_3C00, 0x45, 0xE26, 0xE27, !0, !0, 4]);
         assert_eq!(wait_at_least(ADDRESS, 9), [0xC005_3C00, 0x15, LOW, HIGH, 9, !0, 0x8000_0004]);
-        let signal = [0xC006_4900, 0x0070_F514, 0x2000_0000, LOW, HIGH, 9, 0, 0];
+        let signal = [0xC006_4900, 0x0070_F514, 0x2300_0000, LOW, HIGH, 9, 0, 0];
         assert_eq!(store(ADDRESS, 9, true), signal);
         let mailbox = Mailbox { address: ADDRESS, event_id: 7 };
         assert_eq!(wake(mailbox), [0xC006_4900, 0x514, 0x2200_0000, LOW, HIGH, 7, 0, 7]);
-        let [drain, write, _] = timestamp(ADDRESS);
-        assert_eq!(drain, [0xC006_4900, 0x514, 0x0200_0000, 0, 0, 0, 0, 0]);
-        assert_eq!(write, [0xC006_4900, 0x514, 0x6000_0000, LOW, HIGH, 0, 0, 0]);
+        assert_eq!(store(ADDRESS, 9, false)[1..3], [0x514, 0x2300_0000]);
+        assert_eq!(timestamp(ADDRESS), [0xC006_4900, 0x514, 0x6300_0000, LOW, HIGH, 0, 0, 0]);
         assert_eq!(indirect_buffer(ADDRESS, 300), [0xC002_3F00, LOW, HIGH, 0x80_012C]);
     }
 }

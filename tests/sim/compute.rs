@@ -19,6 +19,7 @@ fn the_forms_of_proven_clients_are_accepted() {
         pm4(0x10, &[0, 0, 0]),
         flip(set_registers(0x204, &[0, 0, 0, 1, 1, 1, 0, 0]), 0, 2),
         PARTIAL_FLUSH.into(),
+        pm4(0x46, &[0x8000_0407]),
         acquire(0xC3F1),
         pm4(0x58, &[0, u32::MAX, 0xFF, 0, 0, 10, 0xC3A1]),
         pm4(0x58, &[0, u32::MAX, 0, 0, 0, 4, 0x4381]),
@@ -27,6 +28,7 @@ fn the_forms_of_proven_clients_are_accepted() {
         flip(wait(AT_LEAST, page.address, 0), 6, 1 << 31),
         release_with(0x0200_0000, 0, 0),
         flip(release(page.address, 1), 1, 0x3000),
+        pm4(0x49, &[0x528, 0x6301_0000, lo(page.address), hi(page.address), 0, 0, 0]),
     ];
     queue.run(&packets.concat());
     client.expect(&[]);
@@ -39,7 +41,7 @@ fn writes_have_their_widths() {
     page.set(0, &[9; 16]);
     let at = page.address;
     let packets = [
-        release_with(0x2000_0000, at, 0x2_0000_0001),
+        release_with(0x2300_0000, at, 0x2_0000_0001),
         release_with(0x4300_0000, at + 8, 0x4_0000_0003),
         write_data(at + 16, &[5, 6]),
         flip(write_data(at + 24, &[7, 8]), 1, 1 << 16),
@@ -47,6 +49,17 @@ fn writes_have_their_widths() {
     queue.run(&packets.concat());
     assert_eq!([0, 1, 2, 3, 4, 5, 6, 7].map(|index| page.get(4 * index)), [1, 9, 3, 4, 5, 6, 8, 9]);
     client.expect(&[]);
+}
+
+#[test]
+fn a_write_without_cache_actions_may_pass_an_unconfirmed_one() {
+    for (clock, reports) in [(0x6300_0000, &[][..]), (0x6000_0000, &["P17?"])] {
+        let client = Client::ready("");
+        let (queue, page) = (client.queue(COMPUTE), client.buffer(4096, GTT));
+        let fence = release_with(0x2300_0000, page.address + 8, 1);
+        queue.run(&[release_with(clock, page.address, 0), acquire(0xC3F1), fence].concat());
+        client.expect(reports);
+    }
 }
 
 #[test]

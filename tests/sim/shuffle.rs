@@ -67,6 +67,17 @@ fn a_packet_that_relies_on_an_earlier_signal() {
 }
 
 #[test]
+fn an_acquire_that_is_meant_to_wait_for_a_timestamp() {
+    exposed(|bench, cured| {
+        let (queue, [clock, written, ..]) = (bench.client.queue(COMPUTE), bench.at);
+        let stamp = pm4(0x49, &[0x514, 0x6300_0000, lo(clock), hi(clock), 0, 0, 0]);
+        let join = only_if(cured, [release(written, 1), queue.wait(written, 1)].concat());
+        queue.run(&[stamp, acquire(0xC3F1), join, write_data(clock, &[0, 0])].concat());
+        bench.data.get64(0) == 0
+    });
+}
+
+#[test]
 fn work_groups_that_rely_on_their_order() {
     exposed(|bench, cured| {
         let both = bench.program.launch(2, 2, arguments(bench.at[1], bench.at[0], 1));

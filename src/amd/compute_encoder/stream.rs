@@ -101,7 +101,7 @@ impl Stream {
                 self.state.unreleased = false;
             }
             Command::Timestamp(address) => {
-                self.words.extend_from_slice(pm4::timestamp(address).as_flattened());
+                self.words.extend_from_slice(&pm4::timestamp(address));
             }
             Command::Barrier => {
                 self.words.extend_from_slice(&pm4::partial_flush());

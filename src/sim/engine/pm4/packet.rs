@@ -42,6 +42,8 @@ pub enum Packet<'a> {
 pub struct Release {
     pub address: u64,
     pub data: Option<ReleaseData>,
+    /// Whether the engine waits for its write to land (P17).
+    pub confirmed: bool,
     /// The context of the interrupt to send afterwards.
     pub interrupt: Option<u32>,
     /// Moved to where `ACQUIRE_MEM` has them (P15).
@@ -115,8 +117,9 @@ fn dispatch(fields: Fields<'_>) -> Decoded<Packet<'_>> {
 
 fn event_write(fields: Fields<'_>) -> Decoded<Packet<'_>> {
     const CS_PARTIAL_FLUSH: u32 = 0x407;
+    const OFFLOAD: u32 = 1 << 31;
     fields.exactly(2)?;
-    match fields.dwords[1] {
+    match fields.dwords[1] & !OFFLOAD {
         CS_PARTIAL_FLUSH => Ok(Packet::PartialFlush),
         event => Err(fields.error(format_args!("sends {event:#x}, not CS_PARTIAL_FLUSH"))),
     }
@@ -161,10 +164,11 @@ fn release_mem(fields: Fields<'_>) -> Decoded<Packet<'_>> {
         1 | 2 => Some(fields.dwords[7]),
         other => return Err(fields.error(format_args!("has the interrupt select {other}"))),
     };
+    let confirmed = matches!(bits(select, 26, 24), 2 | 3);
     let actions = fields.dwords[1];
     let cache_control = bits(actions, 15, 14) << 8 | bits(actions, 21, 20) << 14;
     let address = fields.address(3, alignment)?;
-    Ok(Packet::ReleaseMem(Release { address, data, interrupt, cache_control }))
+    Ok(Packet::ReleaseMem(Release { address, data, confirmed, interrupt, cache_control }))
 }
 
 fn write_data(fields: Fields<'_>) -> Decoded<Packet<'_>> {

@@ -22,6 +22,8 @@ pub struct Pipe {
     /// The number of the latest dispatch.
     latest: u64,
     events: VecDeque<Event>,
+    /// Where the latest event writes, if nothing confirms that it has (P17).
+    unconfirmed: Option<u64>,
 }
 
 struct Event {
@@ -38,10 +40,6 @@ impl Pipe {
 
     pub fn has_waves(&self) -> bool {
         self.running > 0
-    }
-
-    pub fn has_timestamp(&self) -> bool {
-        self.events.iter().any(|event| matches!(event.release.data, Some(ReleaseData::Clock)))
     }
 
     /// Each interpreter hands out the slots of scratch from the first, so only one may use any.
@@ -61,6 +59,7 @@ impl Pipe {
     }
 
     pub fn release(&mut self, turn: &Turn<'_>, release: Release) -> Outcome {
+        self.check_overtaking(turn, &release);
         let sent = turn.watch().map_or(0, |watch| watch.now());
         let event = Event { release, after: self.latest, sent };
         match &turn.queue.shuffle {
@@ -70,6 +69,20 @@ impl Pipe {
         }
         self.events.push_back(event);
         Ok(())
+    }
+
+    /// A wake-up may pass a write, since the host looks at memory again (E5).
+    fn check_overtaking(&mut self, turn: &Turn<'_>, release: &Release) {
+        let Release { address, data, confirmed, interrupt, cache_control } = *release;
+        if let Some(earlier) = self.unconfirmed.filter(|&earlier| earlier != address)
+            && data.is_some()
+            && interrupt.is_none()
+            && cache_control == 0
+        {
+            let passed = format!("the unconfirmed one to {earlier:#x}");
+            turn.warn("P17", format!("a RELEASE_MEM to {address:#x} may pass {passed}"));
+        }
+        self.unconfirmed = (data.is_some() && !confirmed).then_some(address);
     }
 
     /// Runs a slice of any dispatch, or fires the oldest event if its dispatches have ended.
@@ -91,7 +104,7 @@ impl Pipe {
 
 impl Event {
     fn fire(self, turn: &Turn<'_>) -> Outcome {
-        let Release { address, data, interrupt, cache_control } = self.release;
+        let Release { address, data, interrupt, cache_control, .. } = self.release;
         // The event passes through the EOP buffer on its way (Q8).
         if let Err(fault) = turn.memory.translate(turn.queue.eop_buffer, Use::Write) {
             let report = Report::error("Q8", format!("RELEASE_MEM has no EOP buffer: {fault}"));

@@ -33,8 +33,6 @@ enum Pending {
     Nothing,
     Wait(Wait),
     Waves,
-    /// tinygrad relies on `ACQUIRE_MEM` to wait for the clock to be written (P23).
-    Timestamp,
     /// The machine was configured to hang here.
     Hang,
 }
@@ -74,7 +72,6 @@ impl CommandProcessor {
             }
             Pending::Wait(wait) if wait.is_over(turn)? => {}
             Pending::Waves if !self.pipe.has_waves() => self.drain(turn),
-            Pending::Timestamp if !self.pipe.has_timestamp() => {}
             _ => return Ok(Step::Blocked),
         }
         self.pending = Pending::Nothing;
@@ -130,12 +127,7 @@ impl CommandProcessor {
             Packet::Dispatch { size, initiator } => self.dispatch(turn, size, initiator)?,
             Packet::PartialFlush if self.pipe.has_waves() => self.pending = Pending::Waves,
             Packet::PartialFlush => self.drain(turn),
-            Packet::AcquireMem { cache_control } => {
-                turn.operate_caches(cache_control);
-                if self.pipe.has_timestamp() {
-                    self.pending = Pending::Timestamp;
-                }
-            }
+            Packet::AcquireMem { cache_control } => turn.operate_caches(cache_control),
             Packet::ReleaseMem(release) => {
                 // The client can learn from it that earlier waves have ended.
                 self.scratch_in_use = None;
