@@ -298,7 +298,8 @@ pub struct QueueState {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Packet {
-    /// Where it starts, counted as the [read pointer](QueueState::read_pointer) is.
+    /// Where it starts, counted as the [read pointer](QueueState::read_pointer) is. The packets of
+    /// an indirect buffer follow its call, and have the call's offset.
     pub offset: u64,
     /// Its name and operands, for people to read.
     pub text: String,

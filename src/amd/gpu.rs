@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use super::chip::Chip;
 use super::doorbells::Doorbells;
 use super::facts;
+use super::images::Images;
 use super::kfd::Vm;
 use super::memory::Heap;
 use super::monitor::{Health, Monitor};
@@ -33,6 +34,8 @@ pub(super) struct Gpu {
     pub pinned: Arc<Pool>,
     /// Signals, arguments and indirect buffers: apart from users' data, and mapped on every GPU.
     pub control: Arc<Pool>,
+    /// Those of its lists' images that have held indirect buffers.
+    pub images: Images,
     /// Mapped with the first queue (Q13).
     pub doorbells: Mutex<Option<Arc<Doorbells>>>,
     /// Whether a peer can write its VRAM. Such writes pass through the HDP block, as the CPU's
@@ -89,6 +92,7 @@ impl Gpu {
             vram: Pool::new(&vm, Heap::Vram, &[vm.gpu_id]),
             pinned: Pool::new(&vm, Heap::Gtt, &[vm.gpu_id]),
             control: Pool::new(&vm, Heap::Gtt, all_gpus),
+            images: Images::default(),
             doorbells: Mutex::default(),
             written_by_peers: AtomicBool::new(false),
             vm,

@@ -8,7 +8,7 @@
 //! - `events`, `monitor`, `signal`: sleeping, faults and signal words
 //! - `pm4`, `sdma`, `dispatch`, `compute_encoder`, `copy_encoder`: lists as packets
 //! - `doorbells`, `hardware_queue`, `save_area`, `progress`, `ring`, `scratch`, `queue`: feeding an engine
-//! - `trace`, `excerpt`, `facts`: what logs, timeouts and bug reports say
+//! - `trace`, `excerpt`, `images`, `facts`: what logs, timeouts and bug reports say
 //! - `gpu`, `program`, `device`: what the API sees
 
 mod access;
@@ -25,6 +25,7 @@ mod excerpt;
 mod facts;
 mod gpu;
 mod hardware_queue;
+mod images;
 mod kfd;
 mod memory;
 mod monitor;

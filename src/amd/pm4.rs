@@ -154,6 +154,14 @@ pub(super) const fn indirect_buffer(address: u64, words: usize) -> [u32; 4] {
     [header(opcode::INDIRECT_BUFFER, 4), low, high, words as u32 | INDIRECT_VALID]
 }
 
+/// The address and the length of the indirect buffer that the first packet calls, if it does.
+pub(super) fn callee(words: &[u32]) -> Option<(u64, usize)> {
+    let &[first, low, high, control] = words.first_chunk()?;
+    let address = u64::from(high) << 32 | u64::from(low);
+    (first == header(opcode::INDIRECT_BUFFER, 4))
+        .then_some((address, control as usize & MAX_INDIRECT_WORDS))
+}
+
 const fn end_of_pipe(caches: u32, select: u32, address: u64, data: u32, context: u32) -> [u32; 8] {
     let [low, high] = halves(address);
     [header(opcode::RELEASE_MEM, 8), END_OF_PIPE | caches, select, low, high, data, 0, context]

@@ -121,8 +121,10 @@ impl Progress {
         let (completed, submitted) = (self.completed(), self.submitted());
         let written = self.write_pointer().load(Ordering::Acquire) / self.pointer_units_per_word();
         let read = self.words_read(written);
-        let excerpt =
-            |ring: Arc<Bo>| excerpt::around(&ring, self.kind, self.next_fence().0, read, written);
+        let fence = (self.next_fence().0, fence_word(completed + 1));
+        let excerpt = |ring: Arc<Bo>| {
+            excerpt::around(&ring, self.kind, fence, &self.gpu.images, read, written)
+        };
         (completed < submitted).then(|| QueueState {
             name: self.name.clone(),
             read_pointer: read * 4,

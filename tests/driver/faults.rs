@@ -268,6 +268,30 @@ fn a_timeout_shows_the_packets_around_the_read_pointer() {
 }
 
 #[test]
+fn a_timeout_shows_the_start_of_the_unfinished_indirect_buffer() {
+    for (waits, last) in [(40, "against 0"), (10_000, "more words")] {
+        let rig = Rig::new("");
+        let (mut queue, mut list) = (rig.gpu.compute_queue().unwrap(), rig.gpu.compute_list());
+        let gate = rig.gpu.signal(0).unwrap();
+        let slots: Vec<_> = (0..waits).map(|_| list.wait(&gate, 0).unwrap()).collect();
+        run(&mut queue, &mut list);
+        for value in [77, 78] {
+            list.patch_wait(slots[1], &gate, value).unwrap();
+            queue.submit(&mut list).unwrap();
+        }
+        drop(list);
+        let Err(Error::Timeout(timeout)) = queue.synchronize(MOMENT) else { panic!("no timeout") };
+        let texts: Vec<_> = timeout.queues[0].packets.iter().map(|packet| &*packet.text).collect();
+        let called: Vec<_> = texts.iter().filter(|text| text.starts_with("  +")).collect();
+        // The finished list's call and fence come first, and then this one's call.
+        assert!(texts[2].starts_with("INDIRECT_BUFFER") && texts[3] == *called[0], "{texts:#?}");
+        assert_mentions(called[1], &["+0x1c WAIT_REG_MEM", "against 77"]);
+        assert!(called.len() < 100 && called[called.len() - 1].contains(last), "{texts:#?}");
+        gate.set(78).unwrap();
+    }
+}
+
+#[test]
 fn a_forked_child_gets_errors_and_harms_nothing() {
     let rig = Rig::new("");
     let (number, signal) = (rig.buffer(Memory::Host, &[0f32]), rig.gpu.signal(0).unwrap());

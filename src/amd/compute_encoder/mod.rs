@@ -8,11 +8,10 @@ mod stream;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{Ordering, fence};
 
 use super::gpu::Gpu;
-use super::pool::Block;
-use super::{pm4, trace};
+use super::{images, pm4, trace};
 use crate::backend::{Encoder, Hold, Kind};
 use crate::error::Result;
 use crate::recording::{Command, Recording};
@@ -51,10 +50,12 @@ struct Version {
 }
 
 struct Image {
-    /// A [`Block`].
+    /// From [`images::new`].
     memory: Hold,
     len: usize,
     version: Version,
+    /// Whether the GPU's `images` has it.
+    listed: bool,
 }
 
 impl Image {
@@ -140,13 +141,15 @@ impl ComputeEncoder {
         }
         // Room to grow, since a list that is recorded again and again varies in length.
         let block = self.gpu.control.take(len.next_power_of_two())?;
-        Ok(Image { len: block.len, memory: Arc::new(block), version: Version::default() })
+        let (len, memory) = (block.len, images::new(block));
+        Ok(Image { memory, len, version: Version::default(), listed: false })
     }
 
     /// Brings an idle image up to date.
     fn write_image(&mut self, recording: &Recording, image: &mut Image) {
-        let block = Arc::get_mut(&mut image.memory).and_then(|hold| hold.downcast_mut::<Block>());
-        let block = block.expect("an idle image is not shared");
+        // Whoever let go of it had seen its work end.
+        fence(Ordering::Acquire);
+        let mut block = images::open(&image.memory);
         let address = block.address();
         // SAFETY: no queue holds the block, and `prepare` has ruled out a forked child.
         let bytes = unsafe { block.bytes_mut() };
@@ -171,6 +174,9 @@ impl ComputeEncoder {
 
         self.calls.clear();
         if !self.is_inline() {
+            if !std::mem::replace(&mut image.listed, true) {
+                self.gpu.images.add(&image.memory);
+            }
             let len = size_of_val(&*self.stream.words);
             let words = bytemuck::cast_slice(&bytes[offset..][..len]);
             trace::packets("indirect buffer", Kind::Compute, words);
