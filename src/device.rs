@@ -94,6 +94,9 @@ impl Device {
     }
 
     /// Returns the [`Error::Fault`] that has stopped this device, if one has.
+    ///
+    /// A signal can arrive before the fault of the work that it follows, so call this before you
+    /// trust final results. On Linux 6.1 an AMD GPU's page faults show only in `dmesg`.
     pub fn check(&self) -> Result<()> {
         self.0.backend.check()
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::kfd::since;
 use super::os::Os;
 use super::topology::Node;
 use crate::pci::DEVICES;
@@ -35,7 +36,11 @@ fn firmware_of(os: &dyn Os, node: &Node, engine: &str) -> Option<u64> {
 }
 
 /// Known trouble of this chip with this system, which need not show at once.
-pub(super) fn cautions(os: &dyn Os, node: &Node) -> impl Iterator<Item = String> + use<> {
+pub(super) fn cautions(
+    os: &dyn Os,
+    node: &Node,
+    kfd_minor: Option<u32>,
+) -> impl Iterator<Item = String> + use<> {
     let chip = node.chip().ok();
     let mes = firmware_of(os, node, "mes").map(|version| version & MES_VERSION_MASK);
     let broken = chip.and_then(|chip| chip.broken_mes_firmware).filter(|&bad| Some(bad) == mes);
@@ -46,7 +51,10 @@ pub(super) fn cautions(os: &dyn Os, node: &Node) -> impl Iterator<Item = String>
     let kernel = unlisted.then(|| {
         "this kernel may give it too small a wave save area, so that it hangs: update Linux".into()
     });
-    firmware.into_iter().chain(kernel)
+    let silent = kfd_minor
+        .filter(|&minor| minor < since::FAULT_EVENTS)
+        .map(|_| "this kernel shows the GPU's page faults only in `dmesg`: update Linux".into());
+    firmware.into_iter().chain(kernel).chain(silent)
 }
 
 pub(super) fn gather(os: &dyn Os, node: Option<&Node>) -> BTreeMap<String, String> {

@@ -16,6 +16,8 @@ use crate::fork::Birth;
 /// Minor versions of the interface (K13).
 pub(super) mod since {
     pub const OLDEST_SUPPORTED: u32 = 11;
+    /// Before it, Linux only logs the page fault of a gfx11 (E9).
+    pub const FAULT_EVENTS: u32 = 13;
     pub const RUNTIME_ENABLE: u32 = 13;
     pub const EVENT_AGE: u32 = 14;
     /// The oldest that is known to say which GPU was reset (E10).

@@ -53,6 +53,7 @@ use crate::backend::{self, Check};
 use crate::error::{Error, Obstacle, Result};
 use crate::info::Listing;
 use crate::sync::lock;
+use kfd::Kfd;
 pub(crate) use os::Linux;
 use os::Os;
 use session::Session;
@@ -158,7 +159,10 @@ impl Driver {
         let (index, node) = self.choose(&topology, index)?;
         let found =
             format!("{} is the {} at {}", self.name(index), node.target(), node.pci_address());
-        Ok(facts::cautions(&*self.os, node).fold(found, |text, caution| text + "; " + &caution))
+        // If KFD does not open, the next step says why.
+        let kfd = access::open(&*self.os, access::KFD).and_then(|it| Kfd::new(self.os.clone(), it));
+        let cautions = facts::cautions(&*self.os, node, kfd.ok().map(|kfd| kfd.minor_version));
+        Ok(cautions.fold(found, |text, caution| text + "; " + &caution))
     }
 }
 

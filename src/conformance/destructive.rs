@@ -10,6 +10,8 @@ tests![bad_address_faults breaks "K29", trap_never_signals breaks "E12", endless
 const SHORT_WAIT: Duration = Duration::from_millis(100);
 /// Where the kernel cannot report a trap, the test lasts this long.
 const TRAP_WAIT: Duration = Duration::from_millis(500);
+/// The drivers that tell a process nothing of its page faults (E9).
+const SILENT_ON_FAULTS: [&str; 2] = ["KFD 1.11", "KFD 1.12"];
 
 /// Launches one work-item, followed by a signal.
 ///
@@ -35,6 +37,10 @@ fn unexpected(result: Result<()>) -> Stop {
 }
 
 fn bad_address_faults(cx: &Context<'_>) -> Verdict {
+    let driver = &cx.gpu.info().driver;
+    if SILENT_ON_FAULTS.contains(&driver.as_str()) {
+        return Err(Stop::Skip(format!("with {driver}, a page fault shows only in dmesg (E9)")));
+    }
     let buffer = cx.gpu.alloc(2 << 20, Memory::Device)?;
     let beyond = buffer.address() + buffer.len() as u64;
     // SAFETY: a buffer this large is followed by a page that is never mapped.

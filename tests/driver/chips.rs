@@ -120,7 +120,7 @@ fn where_waves_are_not_privileged_a_trap_is_a_timeout() {
     rig.expect_report("trapped");
 }
 
-fn gets_stuck(rig: &Rig, list: &mut ComputeList) {
+pub fn gets_stuck(rig: &Rig, list: &mut ComputeList) {
     let mut queue = rig.gpu.compute_queue_with(QueueOptions::default().timeout(MOMENT)).unwrap();
     queue.submit(list).unwrap();
     while rig.machine.reports().is_empty() {

@@ -28,7 +28,7 @@ fn fault_of<K>(rig: &Rig, mut queue: Queue<K>, mut list: List<K>) -> Fault {
 
 #[test]
 fn a_memory_fault_names_its_page_and_spares_the_other_gpu() {
-    for kernel in ["6.1", "latest"] {
+    for kernel in ["6.12", "latest"] {
         let mut rig = Rig::new(&format!("kernel={kernel}"));
         let fault = fault_of(&rig, rig.gpu.compute_queue().unwrap(), rig.add_one_at(UNMAPPED + 16));
         assert!(matches!(fault, Fault::Memory { page: UNMAPPED, write: false, .. }), "{fault:?}");
@@ -40,6 +40,23 @@ fn a_memory_fault_names_its_page_and_spares_the_other_gpu() {
         let buffer = peer.alloc(4, Memory::Device).unwrap();
         buffer.write(0, &[5u32]).unwrap();
         assert_eq!(buffer.to_vec::<u32>().unwrap(), [5]);
+    }
+}
+
+#[test]
+fn on_linux_6_1_a_memory_fault_is_silent_and_the_doctor_and_the_suite_say_so() {
+    let mut rig = Rig::new("kernel=6.1");
+    crate::chips::gets_stuck(&rig, &mut rig.add_one_at(UNMAPPED));
+    rig.expect_report("0x123456789");
+    rig.gpu.check().unwrap();
+    crate::discovery::runs_a_kernel(&rig);
+
+    let test = hcq::conformance::tests().find(|test| test.name() == "bad_address_faults").unwrap();
+    for (rig, silent) in [(rig, true), (Rig::new("kernel=6.12"), false)] {
+        let topology = hcq::doctor::diagnose(rig.gpu.platform(), None).remove(4).outcome.unwrap();
+        assert_eq!(topology.contains("page faults only in `dmesg`"), silent, "{topology}");
+        let outcome = test.run(&hcq::conformance::Setup::new(rig.gpu.clone()));
+        assert_eq!(outcome.status == hcq::conformance::Status::Skip, silent, "{outcome:?}");
     }
 }
 

@@ -54,7 +54,8 @@ pub trait Interrupts: Send + Sync {
     /// An end-of-pipe, trap or wave interrupt, whose context may be an event's id (E4).
     fn signal(&self, context: u32);
 
-    fn page_fault(&self, gpu: &Gpu, fault: &Fault);
+    /// A fault in `vm`, whose table the caller does not hold.
+    fn page_fault(&self, gpu: &Gpu, vm: &Vm, fault: &Fault);
 
     /// An error on the compute queue that has this save area.
     fn queue_error(&self, save_area: u64, error: QueueError);

@@ -117,8 +117,7 @@ impl Queue {
         match halt {
             Halt::Fault(fault, report) => {
                 queue.report(report.unwrap_or_else(|| fault.explain(&queue.vm.table())));
-                queue.vm.evict();
-                queue.interrupts.page_fault(&queue.gpu, &fault);
+                queue.interrupts.page_fault(&queue.gpu, &queue.vm, &fault);
             }
             Halt::Error(error, report) => {
                 queue.report(report);

@@ -25,7 +25,7 @@ pub enum Step {
 /// Why a queue stops for good.
 #[derive(Debug)]
 pub enum Halt {
-    /// Stops all the process's queues on the GPU and raises the memory event (E9).
+    /// After 6.1, Linux stops the process's queues on the GPU and raises the memory event (E9).
     Fault(Fault, Option<Report>),
     /// Reaches the client through the error cell (E11).
     Error(QueueError, Report),

@@ -7,11 +7,13 @@ use bytemuck::{Zeroable, bytes_of};
 
 use super::events::{self, Events};
 use super::uapi::{HardwareException, MemoryException, SaveAreaHeader};
+use crate::sim::config::Linux;
 use crate::sim::engine::{Interrupts, QueueError};
 use crate::sim::gpu::Gpu;
-use crate::sim::memory::{Client, Fault, PAGE, Use};
+use crate::sim::memory::{Client, Fault, PAGE, Use, Vm};
 
 pub struct InterruptHandler {
+    linux: Linux,
     events: Arc<Events>,
     client: Arc<dyn Client>,
     pub losing: AtomicBool,
@@ -20,8 +22,8 @@ pub struct InterruptHandler {
 }
 
 impl InterruptHandler {
-    pub fn new(events: Arc<Events>, client: Arc<dyn Client>) -> Self {
-        Self { events, client, losing: false.into(), runtime_enabled: false.into() }
+    pub fn new(linux: Linux, events: Arc<Events>, client: Arc<dyn Client>) -> Self {
+        Self { linux, events, client, losing: false.into(), runtime_enabled: false.into() }
     }
 
     /// `kfd_signal_reset_event`, for a whole GPU that hung.
@@ -39,7 +41,12 @@ impl Interrupts for InterruptHandler {
     }
 
     /// `ReadOnly` means just a write, and `NoExecute` is never set (E10).
-    fn page_fault(&self, gpu: &Gpu, fault: &Fault) {
+    fn page_fault(&self, gpu: &Gpu, vm: &Vm, fault: &Fault) {
+        // It only logs the fault (E9).
+        if self.linux == Linux::V6_1 {
+            return;
+        }
+        vm.evict();
         let details = MemoryException {
             not_present: (!fault.page_present()).into(),
             read_only: (fault.usage == Use::Write).into(),

@@ -76,8 +76,9 @@ impl KfdProcess {
         let kfd_file = SparseFile::new(memfd_for("/dev/kfd".as_ref())?, 0);
         let open_files = BTreeMap::from([(FileId::of(kfd_file.as_fd())?, DeviceKind::Kfd)]);
         let events = Arc::new(Events::default());
+        let interrupts = InterruptHandler::new(kernel.config.linux, events.clone(), client.clone());
         Ok(KfdProcess {
-            interrupts: Arc::new(InterruptHandler::new(events.clone(), client.clone())),
+            interrupts: Arc::new(interrupts),
             open_files: Mutex::new(open_files),
             hazards: kernel.config.hazards.then(|| Arc::new(Hazards::new(kernel.gpus.len()))),
             state: Mutex::default(),
