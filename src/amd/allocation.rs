@@ -35,6 +35,10 @@ impl backend::Allocation for Allocation {
             refuse!("{} is not an AMD device", peer.info().name);
         };
         let is_vram = self.block.bo.host().is_none();
+        // Linux would skip its peer check, and may then move the buffer to host memory (K33).
+        if is_vram && peer.chip.integrated && !self.gpu.chip.integrated {
+            return Err(self.unreachable_from(peer));
+        }
         match self.block.bo.map_on(&[peer.vm.gpu_id]) {
             Ok(()) if is_vram => self.gpu.written_by_peers.store(true, Ordering::Release),
             Err(error) if is_vram && errno_of(&error) == Some(Errno::EINVAL) => {
@@ -50,7 +54,9 @@ impl Allocation {
     /// The kernel does not say which of the conditions of K33 failed, but the BAR can be seen.
     fn unreachable_from(&self, peer: &Gpu) -> Error {
         let owner = &self.gpu.info;
-        let reason = if owner.bar_bytes.is_some_and(|bar| bar < owner.memory_bytes) {
+        let reason = if peer.chip.integrated {
+            "an APU is given only host memory"
+        } else if owner.bar_bytes.is_some_and(|bar| bar < owner.memory_bytes) {
             "its BAR does not cover its memory (turn on Resizable BAR in the firmware setup)"
         } else {
             "the chipset does not route peer traffic, or the kernel lacks CONFIG_HSA_AMD_P2P"

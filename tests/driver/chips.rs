@@ -92,6 +92,18 @@ fn a_supported_apu_is_the_default_only_without_a_supported_card() {
 }
 
 #[test]
+fn a_card_s_memory_is_never_shared_with_an_apu() {
+    for spec in ["kernel=6.1,no-peer", "kernel=6.12,no-peer", "small-bar", ""] {
+        let mut config = Config::from_spec(spec).unwrap();
+        config.gpus[1] = integrated_gpu(110_003);
+        let rig = Rig::with(config);
+        let share = |memory| rig.gpu.alloc(4, memory).unwrap().share_with(&rig.peer());
+        assert_refused(share(Memory::Device), &["sim:1 has no peer access", "APU"]);
+        share(Memory::Host).unwrap();
+    }
+}
+
+#[test]
 fn code_for_one_chip_loads_on_no_other() {
     let for_gfx1100 = include_bytes!("../data/code-objects/pair-v5.hsaco");
     for chip in &CHIPS[1..] {

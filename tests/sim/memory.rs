@@ -163,6 +163,21 @@ fn a_refused_peer_is_only_an_errno() {
 }
 
 #[test]
+fn after_6_1_nothing_keeps_an_apu_from_mapping_vram_that_it_cannot_reach() {
+    for (kernel, result, reports) in
+        [("6.1", Err(Errno::EINVAL), &[][..]), ("6.12", Ok(()), &["K33"])]
+    {
+        let mut config = hcq::sim::Config::from_spec(&format!("no-peer,kernel={kernel}")).unwrap();
+        (config.gpus[1].integrated, config.gpus[1].gfx_target_version) = (true, 110_003);
+        let client = Client::opened(config);
+        client.gpus.iter().for_each(|gpu| client.acquire(&gpu.render, gpu.id).unwrap());
+        let vram = client.alloc(0, 4096, VRAM, 0).unwrap();
+        assert_eq!(client.map(vram.handle, 1), result);
+        client.expect(reports);
+    }
+}
+
+#[test]
 fn vram_runs_out_below_its_size() {
     let client = Client::acquired("vram=64M");
     let available = || qword(&client.call(0xC010_4B23, [0, 0, client.gpus[0].id, 0]).unwrap(), 0);

@@ -76,7 +76,11 @@ impl KfdProcess {
             _ => !matches!(placement, Placement::Gtt | Placement::Userptr),
         };
         if on_the_card && gpu.index != owner.index && !peers_reach(&self.kernel.config, owner) {
-            return Err(Errno::EINVAL);
+            if !gpu.config.integrated || self.linux() == Linux::V6_1 {
+                return Err(Errno::EINVAL);
+            }
+            let message = format!("an APU maps the VRAM at {start:#x}, which it cannot reach");
+            self.kernel.error("K33", message);
         }
         let refuse = |problem: String| {
             let message = format!("the buffer of {size:#x} bytes at {start:#x} {problem}");
