@@ -17,6 +17,9 @@ use super::topology::Node;
 use super::uapi;
 use crate::error::{Error, Obstacle, Result};
 
+/// The oldest chip whose scheduler RUNTIME_ENABLE commands (K16).
+const FIRST_WITH_MES: u64 = 110_000;
+
 /// Every supported GPU is acquired at the start, as ROCr does, so that signals and the event page
 /// can be mapped on all of them from the moment that they are allocated (E2).
 pub(super) struct Session {
@@ -43,10 +46,11 @@ impl Session {
         }
         let Some((_, _, first)) = acquired.first() else { return Ok(Self { gpus }) };
 
-        enable_queue_errors(&kfd, nodes);
         let all: Vec<u32> = acquired.iter().map(|(_, _, vm)| vm.gpu_id).collect();
         let names = acquired.iter().map(|(name, _, vm)| (vm.gpu_id, name.clone()));
         let monitor = Arc::new(Monitor::new(Events::create(first, &all)?, names));
+        // Mapping the event page has woken each of them.
+        enable_queue_errors(&kfd, nodes, &all);
         for (name, node, vm) in acquired {
             let gpu = Gpu::new(&**os, name, node, vm, &all, &monitor);
             gpus.insert(node.gpu_id, gpu.map(Arc::new));
@@ -77,12 +81,18 @@ fn expect_small_pages() -> Result<()> {
     }
 }
 
-/// Has the kernel report bad packets and traps, where every GPU's firmware allows it (K16, K17).
-fn enable_queue_errors(kfd: &Kfd, nodes: &[Node]) {
+/// Has the kernel report bad packets and traps, where every GPU can take that (K16, K17).
+fn enable_queue_errors(kfd: &Kfd, nodes: &[Node], awake: &[u32]) {
     let capable = |node: &Node| {
         node.optional("capability").unwrap_or(0) & uapi::HSA_CAP_TRAP_DEBUG_FIRMWARE_SUPPORTED != 0
     };
-    if kfd.minor_version < since::RUNTIME_ENABLE || !nodes.iter().all(capable) {
+    let may_be_suspended = |node: &Node| {
+        node.optional("gfx_target_version") >= Some(FIRST_WITH_MES) && !awake.contains(&node.gpu_id)
+    };
+    if kfd.minor_version < since::RUNTIME_ENABLE
+        || !nodes.iter().all(capable)
+        || nodes.iter().any(may_be_suspended)
+    {
         return;
     }
     let mode_mask = uapi::KFD_RUNTIME_ENABLE_MODE_ENABLE_MASK;

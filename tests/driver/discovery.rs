@@ -179,6 +179,25 @@ fn one_denied_gpu_does_not_keep_the_other_from_working() {
 }
 
 #[test]
+fn the_runtime_is_enabled_only_if_every_scheduler_that_it_commands_is_awake() {
+    type Case = (fn(&mut GpuConfig), bool);
+    let cases: [Case; 4] = [
+        (|_| (), true),
+        (|other| *other = integrated_gpu(100_306), true),
+        (|other| other.gfx_target_version = 120_001, false),
+        (|other| other.render_node = Access::Denied, false),
+    ];
+    for (change, wanted) in cases {
+        let platform = machine(|config| change(&mut config.gpus[1]));
+        let (machine, (sender, calls)) = (platform.machine().unwrap(), std::sync::mpsc::channel());
+        machine.fail_calls(move |name| sender.send(name).ok().and(None));
+        platform.open(0).unwrap();
+        assert_eq!(calls.try_iter().any(|name| name == "RUNTIME_ENABLE"), wanted);
+        assert_eq!(machine.reports(), []);
+    }
+}
+
+#[test]
 fn a_device_can_be_opened_again_and_from_many_threads() {
     let platform = machine(|_| ());
     for _ in 0..2 {

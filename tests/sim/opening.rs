@@ -123,9 +123,8 @@ fn runtime_enable_comes_once_and_early() {
     let mut config = Config::default();
     config.gpus[1].debug_firmware = false;
     let client = Client::opened(config);
-    client.acquire(&client.gpus[0].render, client.gpus[0].id).unwrap();
     client.call(RUNTIME_ENABLE, [0, 0, 1, 0]).unwrap();
-    client.expect(&["K16"]);
+    assert!(client.expect_soon(&["K16", "K16"]).contains("before any ACQUIRE_VM"));
 }
 
 #[test]
@@ -148,8 +147,8 @@ fn apertures_clocks_and_policy_are_answered() {
     assert!((before..=after).contains(&qword(&clocks, 0)));
     assert_eq!(qword(&clocks, 6), 1_000_000_000);
 
-    assert!(client.call(0x4020_4B04, [0, 0, 0, 0, id, 1, 0, 0]).is_ok());
-    assert_eq!(client.call(0x4020_4B04, [0, 0, 0, 0, id, 2, 0, 0]), Err(Errno::EINVAL));
+    assert!(client.call(SET_MEMORY_POLICY, [0, 0, 0, 0, id, 1, 0, 0]).is_ok());
+    assert_eq!(client.call(SET_MEMORY_POLICY, [0, 0, 0, 0, id, 2, 0, 0]), Err(Errno::EINVAL));
     client.expect(&["K18"]);
 }
 

@@ -57,6 +57,8 @@ pub(super) struct State {
 pub(super) struct Device {
     pub gpu: Arc<Gpu>,
     pub vm: Arc<Vm>,
+    /// Whether a later call keeps the GPU from being suspended (`kfd_bind_process_to_device`).
+    pub bound: bool,
     /// The acquired render file, which holds this GPU's allocations.
     pub render_file: SparseFile,
     pub render_id: FileId,
@@ -168,9 +170,11 @@ impl KfdProcess {
         gpu: &Gpu,
         errno: Errno,
     ) -> Result<&'a mut Device, Errno> {
-        state.devices.get_mut(&gpu.index).ok_or_else(|| {
+        let device = state.devices.get_mut(&gpu.index).ok_or_else(|| {
             self.kernel.refuse(errno, "K8", format!("gpu_id {} is used before ACQUIRE_VM", gpu.id))
-        })
+        })?;
+        device.bound = true;
+        Ok(device)
     }
 
     pub(super) fn get_version(&self, args: &mut uapi::Version) -> Result<(), Errno> {
@@ -216,6 +220,7 @@ impl KfdProcess {
             vm: Arc::new(Vm::new(self.client.clone())),
             render_file: SparseFile::new(file.into(), FIRST_BUFFER_OFFSET),
             render_id,
+            bound: false,
             doorbells: Arc::new(self.kfd_file.append(DOORBELL_BYTES).map_err(host_errno)?),
             register_page: Arc::new(self.kfd_file.append(PAGE).map_err(host_errno)?),
             allocations: BTreeMap::new(),
@@ -227,6 +232,7 @@ impl KfdProcess {
 
     pub(super) fn runtime_enable(&self, args: &mut uapi::RuntimeEnable) -> Result<(), Errno> {
         const MODE_ENABLE: u32 = 1;
+        const FIRST_WITH_MES: u32 = 110_000;
         let state = lock(&self.state);
         if let Some(gpu) = self.visible_gpus().find(|gpu| !gpu.config.debug_firmware) {
             let message = format!("RUNTIME_ENABLE, but gpu_id {} lacks capability bit 29", gpu.id);
@@ -247,6 +253,12 @@ impl KfdProcess {
         }
         if state.devices.is_empty() {
             self.kernel.error("K16", "RUNTIME_ENABLE before any ACQUIRE_VM");
+        } else if let Some(gpu) = self.visible_gpus().find(|gpu| {
+            let bound = state.devices.get(&gpu.index).is_some_and(|device| device.bound);
+            gpu.config.gfx_target_version >= FIRST_WITH_MES && !bound
+        }) {
+            let message = format!("RUNTIME_ENABLE while gpu_id {} may be suspended", gpu.id);
+            self.kernel.warn("K16", message);
         }
         enabled.store(true, Ordering::SeqCst);
         Ok(())

@@ -27,6 +27,7 @@ pub const ALLOC: u32 = 0xC028_4B16;
 pub const FREE: u32 = 0x4008_4B17;
 pub const MAP: u32 = 0xC018_4B18;
 pub const UNMAP: u32 = 0xC018_4B19;
+pub const SET_MEMORY_POLICY: u32 = 0x4020_4B04;
 pub const RUNTIME_ENABLE: u32 = 0xC010_4B25;
 
 pub const NODES: &str = "/sys/class/kfd/kfd/topology/nodes";
@@ -120,6 +121,9 @@ impl Client {
     pub fn ready(spec: &str) -> Client {
         let mut client = Client::acquired(spec);
         if client.call(GET_VERSION, [0; 2]).unwrap()[1] >= 13 {
+            for gpu in &client.gpus {
+                client.call(SET_MEMORY_POLICY, [0, 0, 0, 0, gpu.id, 1, 0, 0]).unwrap();
+            }
             client.call(RUNTIME_ENABLE, [0, 0, 1, 0]).unwrap();
         }
         let page = client.buffer(32768, GTT);

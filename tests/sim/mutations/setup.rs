@@ -9,8 +9,9 @@ use crate::client::*;
 
 #[rustfmt::skip]
 pub const MEMORY: Chapter = Chapter { run: memory, bare: true, damages: &[
-    Damage("ACQUIRE_VM", Omit, "K16", "before any ACQUIRE_VM"),
+    Damage("ACQUIRE_VM", Omit, "K8", "before ACQUIRE_VM"),
     Damage("ACQUIRE_VM", Change(|args| args[1] = 1), "K2", "gpu_id 1"),
+    Damage("SET_MEMORY_POLICY", Omit, "K16?", "may be suspended"),
     Damage("RUNTIME_ENABLE", Flip(2, 1), "K17?", "mode_mask 0"),
     Damage("event page size", Change(|size| size[0] = 4096), "E2", "32768"),
     Damage("memory event", Omit, "E9?", "before the memory"),
@@ -28,8 +29,11 @@ pub const MEMORY: Chapter = Chapter { run: memory, bare: true, damages: &[
 
 /// From opening the GPU to freeing a buffer that it has filled.
 fn memory(session: &Session) -> Step {
+    for Gpu { id, render } in &session.gpus {
+        session.request("ACQUIRE_VM", ACQUIRE_VM, [render.as_raw_fd() as u32, *id])?;
+        session.request("SET_MEMORY_POLICY", SET_MEMORY_POLICY, [0, 0, 0, 0, *id, 1, 0, 0])?;
+    }
     let Gpu { id, render } = &session.gpus[0];
-    session.request("ACQUIRE_VM", ACQUIRE_VM, [render.as_raw_fd() as u32, *id])?;
     session.request("RUNTIME_ENABLE", RUNTIME_ENABLE, [0, 0, 1, 0])?;
     let event_page = session.buffer(session.word("event page size", 32768).into(), GTT);
     for (name, kind, page) in [
