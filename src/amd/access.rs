@@ -61,7 +61,7 @@ pub(super) fn open(os: &dyn Os, path: &str) -> Result<OwnedFd> {
             format!("{PASS_DEVICES}, or allow the device in the service or job's settings"),
         ),
         // K11.
-        Errno::EINVAL if path == KFD => unavailable(
+        Errno::EINVAL | Errno::EAGAIN if path == KFD => unavailable(
             Obstacle::Busy,
             "KFD has no GPU at present, or is resetting one",
             "Try again shortly, and look in `dmesg` for lines from amdgpu",

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use nix::errno::Errno;
 use nix::sys::mman::ProtFlags;
+use nix::sys::signal::{SigSet, SigmaskHow};
 
 use super::os::Os;
 use super::uapi::{self, Request};
@@ -109,11 +110,14 @@ impl Kfd {
         self.birth.check()?;
         let mut reply = request;
         let mut shortages = 0;
+        // Linux can crash on a FREE that is made again, be it by us or by SA_RESTART (K32).
+        let repeatable = R::CODE != uapi::FreeMemory::CODE;
+        let _undisturbed = (!repeatable).then(BlockedSignals::new);
         loop {
             // SAFETY: `reply` is the request's structure, and the caller vouches for its contents.
             match unsafe { self.os.ioctl(fd, R::CODE, (&raw mut reply).cast()) } {
                 // The structure now records how far the call came (K12, K30).
-                Err(Errno::EINTR | Errno::EAGAIN) => {}
+                Err(Errno::EINTR | Errno::EAGAIN) if repeatable => {}
                 // It needs a little memory itself, and is what frees memory (K32).
                 Err(Errno::ENOMEM)
                     if R::CODE == uapi::UnmapMemory::CODE && shortages < UNMAP_RETRIES =>
@@ -176,6 +180,21 @@ impl Vm {
         // SAFETY: the kernel writes at most `return_size` bytes, and any bytes are a valid `T`.
         unsafe { self.kfd.ioctl(self.render.as_fd(), request) }?;
         Ok(answer[0])
+    }
+}
+
+/// Holds back this thread's signals until it is dropped.
+struct BlockedSignals(Option<SigSet>);
+
+impl BlockedSignals {
+    fn new() -> Self {
+        Self(SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK).ok())
+    }
+}
+
+impl Drop for BlockedSignals {
+    fn drop(&mut self) {
+        let _ = self.0.map(|earlier| earlier.thread_set_mask());
     }
 }
 

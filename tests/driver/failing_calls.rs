@@ -8,8 +8,9 @@ use hcq::sim::{Config, Counters};
 use hcq::{Error, Grid, Memory, Platform, Result};
 use memmap2::MmapMut;
 use nix::errno::Errno;
+use nix::sys::signal::{SigSet, Signal};
 
-use crate::common::{PATIENCE, SUITE};
+use crate::common::{PATIENCE, Rig, SUITE, assert_refused};
 
 /// Makes every kind of call that the driver has. It panics if a result is wrong.
 fn full_run(platform: &Platform) -> Result<()> {
@@ -131,8 +132,31 @@ fn each_call_fails_in_turn_with_a_typed_error_and_no_leak() {
 fn an_interrupted_ioctl_is_made_again() {
     let (result, _, left) = attempt(|name, number| {
         let errno = [None, Some(Errno::EINTR), Some(Errno::EAGAIN)][number as usize % 3];
-        errno.filter(|_| !["open", "mmap"].contains(&name))
+        errno.filter(|_| !["open", "mmap", "FREE_MEMORY_OF_GPU"].contains(&name))
     });
     result.unwrap();
     assert_eq!((left.live_allocations, left.live_queues), (1, 0));
+}
+
+#[test]
+fn a_free_is_shielded_from_signals_and_never_made_again() {
+    let is_blocked = || SigSet::thread_get_mask().unwrap().contains(Signal::SIGUSR1);
+    let (rig, (sender, frees)) = (Rig::new(""), std::sync::mpsc::channel());
+    let buffer = rig.gpu.alloc(1 << 20, Memory::Device).unwrap();
+    let mut failure = Some(libc::EINTR);
+    rig.machine.fail_calls(move |name| {
+        (name == "FREE_MEMORY_OF_GPU").then(|| _ = sender.send(is_blocked()))?;
+        failure.take()
+    });
+    drop(buffer);
+    assert_eq!((frees.try_iter().collect(), is_blocked()), (vec![true], false));
+}
+
+#[test]
+fn each_linux_s_answer_during_a_reset_is_explained() {
+    for errno in [libc::EAGAIN, libc::EINVAL] {
+        let platform = Platform::new_sim(Config::default()).unwrap();
+        platform.machine().unwrap().fail_calls(move |name| (name == "open").then_some(errno));
+        assert_refused(platform.open(0), &["resetting", "Try again"]);
+    }
 }
