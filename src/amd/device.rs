@@ -28,7 +28,8 @@ impl backend::Device for Device {
 
     fn available_memory(&self) -> Result<u64> {
         let request = uapi::AvailableMemory { gpu_id: self.0.vm.gpu_id, ..Default::default() };
-        Ok(self.0.vm.kfd.call(request)?.available)
+        // Linux 6.1 lets it fall below zero (K40).
+        Ok(self.0.vm.kfd.call(request)?.available.cast_signed().max(0).cast_unsigned())
     }
 
     fn check(&self) -> Result<()> {

@@ -32,6 +32,13 @@ fn pools_give_their_memory_back() {
 }
 
 #[test]
+fn available_memory_never_wraps() {
+    let rig = Rig::new("vram=64M,kernel=6.1");
+    let _buffers = [1 << 20; 40].map(|len| rig.gpu.alloc(len, Memory::Device).unwrap());
+    assert_eq!(rig.gpu.available_memory().unwrap(), 0);
+}
+
+#[test]
 fn running_out_of_memory_is_typed_and_leaks_nothing() {
     let rig = Rig::new("vram=256M");
     let live = rig.machine.counters().live_allocations;

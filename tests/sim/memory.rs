@@ -193,6 +193,16 @@ fn vram_runs_out_below_its_size() {
 }
 
 #[test]
+fn available_memory_counts_rounded_buffers_and_wraps_on_6_1() {
+    for (kernel, wanted) in [("6.1", -2 << 20), ("6.12", 0)] {
+        let client = Client::acquired(&format!("vram=16M,kernel={kernel}"));
+        let _small = [0; 5].map(|gpu| client.alloc(gpu, 4096, VRAM, 0).unwrap());
+        let reply = client.call(0xC010_4B23, [0, 0, client.gpus[0].id, 0]).unwrap();
+        assert_eq!(qword(&reply, 0).cast_signed(), wanted);
+    }
+}
+
+#[test]
 fn new_vram_is_garbage_and_costs_little_until_touched() {
     let client = Client::acquired("");
     let resident = || nix::sys::stat::fstat(client.gpus[0].render.as_fd()).unwrap().st_blocks * 512;

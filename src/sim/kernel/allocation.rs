@@ -48,7 +48,7 @@ impl State {
 
 impl Usage {
     /// The count of bytes that a placement is charged to, and its limit (K40).
-    pub(super) fn account(&mut self, gpu: &Gpu, placement: Placement) -> Option<(&mut u64, u64)> {
+    fn account(&mut self, gpu: &Gpu, placement: Placement) -> Option<(&mut u64, u64)> {
         match placement {
             Placement::Vram if !gpu.vram_is_gtt() => {
                 Some((&mut self.vram[gpu.index], gpu.config.vram_bytes - RESERVED_VRAM))
@@ -56,6 +56,23 @@ impl Usage {
             Placement::Vram | Placement::Gtt => Some((&mut self.gtt, GTT_BYTES)),
             Placement::Userptr => Some((&mut self.userptr, SYSTEM_MEMORY_BYTES / 16 * 15)),
             Placement::Doorbell | Placement::Mmio => None,
+        }
+    }
+
+    fn charge(&mut self, gpu: &Gpu, placement: Placement, size: u64) {
+        self.change(gpu, placement, size, |count, bytes| *count += bytes);
+    }
+
+    pub(super) fn refund(&mut self, gpu: &Gpu, placement: Placement, size: u64) {
+        self.change(gpu, placement, size, |count, bytes| *count -= bytes);
+    }
+
+    fn change(&mut self, gpu: &Gpu, placement: Placement, size: u64, apply: fn(&mut u64, u64)) {
+        if let Some((used, _)) = self.account(gpu, placement) {
+            apply(used, size);
+        }
+        if placement == Placement::Vram && !gpu.vram_is_gtt() {
+            apply(&mut self.rounded_vram[gpu.index], size.next_multiple_of(AVAILABLE_GRANULE));
         }
     }
 }
@@ -88,17 +105,14 @@ impl KfdProcess {
         let size = size.checked_next_multiple_of(PAGE).ok_or(Errno::EINVAL)?;
 
         let mut usage = lock(&self.kernel.usage);
-        let account = usage.account(gpu, placement);
-        if account.as_ref().is_some_and(|(used, limit)| size > limit - **used) {
+        if usage.account(gpu, placement).is_some_and(|(used, limit)| size > limit - *used) {
             return Err(Errno::ENOMEM);
         }
         // Every allocation has an offset in the render file, even one that cannot be mapped there.
         let region = device.render_file.append(size).map_err(host_errno)?;
         let mmap_offset = region.file_offset();
         let pages = self.pages(device, placement, region, args)?;
-        if let Some((used, _)) = account {
-            *used += size;
-        }
+        usage.charge(gpu, placement, size);
 
         let index = lowest_free(0, device.allocations.keys().copied());
         args.handle = u64::from(gpu.id) << 32 | u64::from(index);
@@ -229,9 +243,7 @@ impl KfdProcess {
         if let Some(hazards) = &self.hazards {
             hazards.freed(&allocation.mapping);
         }
-        if let Some((used, _)) = lock(&self.kernel.usage).account(gpu, placement) {
-            *used -= size;
-        }
+        lock(&self.kernel.usage).refund(gpu, placement, size);
         self.device(&mut state, gpu, Errno::EINVAL)?.allocations.remove(&(handle as u32));
         Ok(())
     }
@@ -240,7 +252,15 @@ impl KfdProcess {
         self.check_padding("AVAILABLE_MEMORY", args.pad);
         let gpu = self.gpu(args.gpu_id)?;
         let mut usage = lock(&self.kernel.usage);
-        let free = usage.account(gpu, Placement::Vram).map_or(0, |(used, limit)| limit - *used);
+        let rounded = usage.rounded_vram[gpu.index];
+        let free = usage.account(gpu, Placement::Vram).map_or(0, |(used, limit)| {
+            // The rounded count can exceed the limit (K40).
+            let used = rounded.max(*used);
+            match self.linux() {
+                Linux::V6_1 => limit.wrapping_sub(used),
+                _ => limit.saturating_sub(used),
+            }
+        });
         args.available = free - free % AVAILABLE_GRANULE;
         Ok(())
     }

@@ -48,6 +48,8 @@ pub struct Kernel {
 struct Usage {
     /// Bytes allocated, by GPU.
     vram: Vec<u64>,
+    /// The same with each allocation rounded up (`vram_used_aligned`).
+    rounded_vram: Vec<u64>,
     gtt: u64,
     userptr: u64,
     /// One bit for each SDMA queue slot in use, by GPU.
@@ -58,7 +60,13 @@ impl Kernel {
     pub fn new(config: Config) -> Kernel {
         let gpus = Gpu::all(&config);
         let count = gpus.len();
-        let usage = Usage { vram: vec![0; count], gtt: 0, userptr: 0, sdma_slots: vec![0; count] };
+        let usage = Usage {
+            vram: vec![0; count],
+            rounded_vram: vec![0; count],
+            gtt: 0,
+            userptr: 0,
+            sdma_slots: vec![0; count],
+        };
         Kernel {
             files: sysfs::build(&config, &gpus),
             config,

@@ -108,9 +108,7 @@ impl KfdProcess {
         let mut usage = lock(&self.kernel.usage);
         for device in devices.values() {
             for Allocation { mapping, .. } in device.allocations.values() {
-                if let Some((used, _)) = usage.account(&device.gpu, mapping.placement) {
-                    *used -= mapping.size;
-                }
+                usage.refund(&device.gpu, mapping.placement, mapping.size);
             }
         }
     }
