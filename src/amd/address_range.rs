@@ -4,9 +4,9 @@ use std::num::NonZeroUsize;
 use std::ptr::NonNull;
 
 use nix::errno::Errno;
-use nix::sys::mman::{self, MapFlags, MmapAdvise, ProtFlags};
+use nix::sys::mman;
 
-use super::kfd::failure;
+use super::kfd::{Kfd, failure};
 use crate::error::Result;
 use crate::fork::Birth;
 
@@ -27,15 +27,12 @@ unsafe impl Sync for AddressRange {}
 
 impl AddressRange {
     /// `len` is a multiple of a page, and `alignment` a power of two of at least one.
-    pub fn reserve(len: usize, alignment: usize) -> Result<Self> {
+    pub fn reserve(kfd: &Kfd, len: usize, alignment: usize) -> Result<Self> {
+        kfd.birth.check()?;
         let refused = |errno| failure("mmap", format!("{len:#x} bytes of address space"), errno);
         let total = len.checked_add(alignment).and_then(NonZeroUsize::new);
         let total = total.ok_or_else(|| refused(Errno::ENOMEM))?;
-        let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE;
-        // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
-        let start = unsafe { mman::mmap_anonymous(None, total, ProtFlags::PROT_NONE, flags) }
-            .map_err(refused)?
-            .cast::<u8>();
+        let start = kfd.os.reserve(total).map_err(refused)?;
         let skipped = start.addr().get().next_multiple_of(alignment) - start.addr().get();
         Ok(Self {
             reserved: NonNull::slice_from_raw_parts(start, total.get()),
@@ -62,13 +59,4 @@ impl Drop for AddressRange {
             let _ = unsafe { mman::munmap(self.reserved.cast(), self.reserved.len()) };
         }
     }
-}
-
-/// Sets whether a forked child gets these pages. If it does, copy-on-write stalls the queues (K37).
-pub(super) fn set_inherited(pages: NonNull<[u8]>, inherited: bool) -> Result<()> {
-    let advice = if inherited { MmapAdvise::MADV_DOFORK } else { MmapAdvise::MADV_DONTFORK };
-    // SAFETY: this advice changes no memory of this process.
-    unsafe { mman::madvise(pages.cast(), pages.len(), advice) }.map_err(|errno| {
-        failure("madvise", format!("{pages:p}, {:#x} bytes, {advice:?}", pages.len()), errno)
-    })
 }

@@ -29,7 +29,7 @@ pub(super) struct Doorbells {
 impl Doorbells {
     /// `offset` is that of any queue's doorbell on the GPU.
     pub fn map(kfd: &Kfd, offset: u64) -> Result<Self> {
-        let pages = AddressRange::reserve(BYTES, PAGE)?;
+        let pages = AddressRange::reserve(kfd, BYTES, PAGE)?;
         // SAFETY: the range is new.
         unsafe { kfd.map_doorbells(pages.bytes(), offset & !(BYTES as u64 - 1)) }?;
         EARLIER_ACTION.get_or_init(|| {

@@ -29,7 +29,7 @@ pub(super) mod since {
 const UNMAP_RETRIES: u32 = 3;
 
 pub(super) struct Kfd {
-    os: Arc<dyn Os>,
+    pub os: Arc<dyn Os>,
     file: OwnedFd,
     pub minor_version: u32,
     pub birth: Birth,

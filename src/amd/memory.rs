@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex};
 
 use nix::errno::Errno;
 
-use super::address_range::{AddressRange, PAGE, set_inherited};
+use super::address_range::{AddressRange, PAGE};
+use super::inheritance::{Withheld, withhold};
 use super::kfd::{Vm, address_of, errno_of};
 use super::uapi::{self, *};
 use crate::error::{Error, Result, refuse};
@@ -55,14 +56,9 @@ unsafe impl Send for Bo {}
 unsafe impl Sync for Bo {}
 
 struct Imported {
-    pages: NonNull<[u8]>,
+    /// First, so that it ends while the pages are still mapped.
+    claim: Withheld,
     _owner: Box<dyn Send + Sync>,
-}
-
-impl Drop for Imported {
-    fn drop(&mut self) {
-        let _ = set_inherited(self.pages, true);
-    }
 }
 
 impl Bo {
@@ -78,12 +74,12 @@ impl Bo {
         };
         let allocate = || {
             let size = len.checked_next_multiple_of(PAGE).unwrap_or(usize::MAX);
-            let (mut bo, offset) = Self::allocate(vm, reserve(size, alignment)?, flags, None)?;
+            let (mut bo, offset) = Self::allocate(vm, reserve(vm, size, alignment)?, flags, None)?;
             if heap == Heap::Gtt {
                 let range = bo.memory.0.bytes();
                 // SAFETY: the range is this object's own.
                 unsafe { vm.map_for_host(range, offset) }?;
-                set_inherited(range, false)?;
+                withhold(&vm.kfd, range)?;
                 bo.host = Some(range.cast());
             }
             bo.map_on(&[vm.gpu_id])?;
@@ -107,10 +103,9 @@ impl Bo {
         if len == 0 || !len.is_multiple_of(PAGE) || !pages.addr().get().is_multiple_of(PAGE) {
             refuse!("only whole {PAGE}-byte pages can be imported, not {len} bytes at {pages:p}");
         }
-        set_inherited(pages, false)?;
-        let imported = Imported { pages, _owner: owner };
+        let imported = Imported { claim: Withheld::new(&vm.kfd, pages)?, _owner: owner };
         let register = || {
-            let (mut bo, _) = Self::allocate(vm, reserve(len, PAGE)?, USERPTR, Some(imported))?;
+            let (mut bo, _) = Self::allocate(vm, reserve(vm, len, PAGE)?, USERPTR, Some(imported))?;
             bo.host = Some(pages.cast());
             bo.map_on(&[vm.gpu_id])?;
             Ok(bo)
@@ -126,7 +121,7 @@ impl Bo {
         flags: u32,
         imported: Option<Imported>,
     ) -> Result<(Self, u64)> {
-        let pages = imported.as_ref().map(|imported| imported.pages.as_ptr().expose_provenance());
+        let pages = imported.as_ref().map(|it| it.claim.pages.as_ptr().expose_provenance());
         let request = uapi::AllocMemory {
             va_addr: range.address(),
             size: range.bytes().len() as u64,
@@ -253,8 +248,9 @@ impl Drop for Bo {
     }
 }
 
-fn reserve(len: usize, alignment: usize) -> Result<AddressRange> {
-    AddressRange::reserve(len, alignment.max(if len >= HUGE_PAGE { HUGE_PAGE } else { PAGE }))
+fn reserve(vm: &Vm, len: usize, alignment: usize) -> Result<AddressRange> {
+    let alignment = alignment.max(if len >= HUGE_PAGE { HUGE_PAGE } else { PAGE });
+    AddressRange::reserve(&vm.kfd, len, alignment)
 }
 
 fn name_exhaustion(error: Error, bytes: usize, memory: Memory) -> Error {

@@ -4,7 +4,7 @@
 //!
 //! - `os`, `uapi`, `kfd`: the seam to the system, and typed calls through it
 //! - `chip`, `topology`, `pci`, `access`, `session`: finding GPUs and opening them
-//! - `address_range`, `memory`, `pool`, `allocation`: buffer objects and their parts
+//! - `address_range`, `inheritance`, `memory`, `pool`, `allocation`: buffer objects and their parts
 //! - `events`, `monitor`, `signal`: sleeping, faults and signal words
 //! - `pm4`, `sdma`, `dispatch`, `compute_encoder`, `copy_encoder`: lists as packets
 //! - `doorbells`, `hardware_queue`, `save_area`, `progress`, `ring`, `scratch`, `queue`: feeding an engine
@@ -26,6 +26,7 @@ mod facts;
 mod gpu;
 mod hardware_queue;
 mod images;
+mod inheritance;
 mod kfd;
 mod memory;
 mod monitor;

@@ -11,7 +11,7 @@ use std::ptr::NonNull;
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
-use nix::sys::mman::{MapFlags, ProtFlags};
+use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags};
 use nix::sys::stat::Mode;
 
 const SHARED_FIXED: MapFlags = MapFlags::MAP_SHARED.union(MapFlags::MAP_FIXED);
@@ -42,6 +42,12 @@ pub(crate) trait Os: Send + Sync {
         fd: BorrowedFd<'_>,
         offset: u64,
     ) -> Result<(), Errno>;
+
+    /// Maps address space with no memory behind it. Plain `munmap` gives it back.
+    fn reserve(&self, len: NonZeroUsize) -> Result<NonNull<u8>, Errno>;
+
+    /// Sets whether a forked child gets these pages.
+    fn set_inherited(&self, pages: NonNull<[u8]>, inherited: bool) -> Result<(), Errno>;
 
     fn read_file(&self, path: &Path) -> Result<Vec<u8>, Errno>;
 
@@ -93,6 +99,19 @@ impl Os for Linux {
         Ok(())
     }
 
+    fn reserve(&self, len: NonZeroUsize) -> Result<NonNull<u8>, Errno> {
+        let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE;
+        // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
+        Ok(unsafe { nix::sys::mman::mmap_anonymous(None, len, ProtFlags::PROT_NONE, flags) }?
+            .cast())
+    }
+
+    fn set_inherited(&self, pages: NonNull<[u8]>, inherited: bool) -> Result<(), Errno> {
+        let advice = if inherited { MmapAdvise::MADV_DOFORK } else { MmapAdvise::MADV_DONTFORK };
+        // SAFETY: this advice changes no memory of this process.
+        unsafe { nix::sys::mman::madvise(pages.cast(), pages.len(), advice) }
+    }
+
     fn read_file(&self, path: &Path) -> Result<Vec<u8>, Errno> {
         std::fs::read(path).map_err(errno_of)
     }
@@ -141,6 +160,16 @@ impl Os for crate::sim::Process {
         unsafe { Self::mmap(self, start, range.len(), protection.bits(), flags, fd, offset) }
             .map_err(errno_of)?;
         Ok(())
+    }
+
+    fn reserve(&self, len: NonZeroUsize) -> Result<NonNull<u8>, Errno> {
+        self.admit("mmap")?;
+        Linux.reserve(len)
+    }
+
+    fn set_inherited(&self, pages: NonNull<[u8]>, inherited: bool) -> Result<(), Errno> {
+        self.admit(if inherited { "MADV_DOFORK" } else { "MADV_DONTFORK" })?;
+        Linux.set_inherited(pages, inherited)
     }
 
     fn read_file(&self, path: &Path) -> Result<Vec<u8>, Errno> {

@@ -95,6 +95,7 @@ impl Machine {
     /// machine.
     ///
     /// It is given `open`, `mmap`, the name of a KFD ioctl such as `CREATE_QUEUE`, or `DRM`.
+    /// hcq's driver also asks for its anonymous `mmap`, `MADV_DONTFORK` and `MADV_DOFORK`.
     pub fn fail_calls(&self, decide: impl FnMut(&'static str) -> Option<i32> + Send + 'static) {
         self.process.sabotage(Box::new(decide));
     }

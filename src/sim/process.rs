@@ -63,11 +63,16 @@ impl Process {
     /// Counts one call on a device, which a forked child may not make (K10).
     fn device_call(&self, name: &'static str) -> Result<&KfdProcess, Errno> {
         self.kernel().monitor.calls.add(1);
+        self.admit(name).map(|()| self.kfd())
+    }
+
+    /// Lets a test fail a call, even one that the host then serves.
+    pub(crate) fn admit(&self, name: &'static str) -> Result<(), Errno> {
         if self.0.forked() {
             return Err(Errno::EBADF);
         }
         let failure = lock(&self.0.saboteur).as_mut().and_then(|decide| decide(name));
-        failure.map(Errno::from_raw).map_or(Ok(self.kfd()), Err)
+        failure.map(Errno::from_raw).map_or(Ok(()), Err)
     }
 
     pub(super) fn sabotage(&self, saboteur: Saboteur) {

@@ -1,4 +1,4 @@
-//! Every `open`, `ioctl` and `mmap` of a full run fails in turn.
+//! Every `open`, `ioctl`, `mmap` and `madvise` of a full run fails in turn.
 
 use std::collections::BTreeMap;
 use std::ptr::NonNull;
@@ -11,6 +11,7 @@ use nix::errno::Errno;
 use nix::sys::signal::{SigSet, Signal};
 
 use crate::common::{PATIENCE, Rig, SUITE, assert_refused};
+use crate::memory::mappings;
 
 /// Makes every kind of call that the driver has. It panics if a result is wrong.
 fn full_run(platform: &Platform) -> Result<()> {
@@ -71,10 +72,19 @@ fn attempt(
     (result, tally, machine.counters())
 }
 
-/// The process's descriptors, and its mappings of device files.
-fn held() -> (usize, usize) {
-    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
-    (std::fs::read_dir("/proc/self/fd").unwrap().count(), maps.matches("/memfd:").count())
+/// The process's descriptors, its mappings of device files, and the address space it has reserved.
+fn held() -> (usize, usize, usize) {
+    // An arena of malloc is a reservation too, and ends at a multiple of this.
+    const ARENA: usize = 64 << 20;
+    let all = mappings();
+    let reserved = all.iter().filter(|(range, line, flags)| {
+        line.contains(" ---p ") && flags.contains(" nr") && range.end % ARENA != 0
+    });
+    (
+        std::fs::read_dir("/proc/self/fd").unwrap().count(),
+        all.iter().filter(|(_, line, _)| line.contains("/memfd:")).count(),
+        reserved.map(|(range, ..)| range.len()).sum(),
+    )
 }
 
 fn fail_one(call: &'static str, number: u32, errno: Errno) {
@@ -89,7 +99,7 @@ fn fail_one(call: &'static str, number: u32, errno: Errno) {
         // An allocation is tried again after reclaiming, and the others can be done without.
         Ok(()) if errno == Errno::ENOMEM => {}
         Ok(()) => {
-            let optional = ["RUNTIME_ENABLE", "WAIT_EVENTS", "open"].contains(&call);
+            let optional = ["RUNTIME_ENABLE", "WAIT_EVENTS", "open", "MADV_DOFORK"].contains(&call);
             assert!(releases || optional, "{case}");
         }
     }
@@ -118,8 +128,10 @@ fn each_call_fails_in_turn_with_a_typed_error_and_no_leak() {
     }
     let (result, tally, _) = attempt(|_, _| None);
     result.unwrap();
-    // Fourteen KFD ioctls, the DRM query, `open` and `mmap`.
-    assert_eq!(tally.len(), 17, "{tally:?}");
+    // Fourteen KFD ioctls, the DRM query, `open`, `mmap`, and the two kinds of advice.
+    assert_eq!(tally.len(), 19, "{tally:?}");
+    // Each buffer's addresses are reserved by an anonymous one, and host memory takes another.
+    assert!(tally["mmap"] > tally["ALLOC_MEMORY_OF_GPU"], "{tally:?}");
     for (call, count) in tally {
         // How often a wait sleeps is a matter of timing.
         let count = if call == "WAIT_EVENTS" { count.min(8) } else { count };
@@ -132,7 +144,8 @@ fn each_call_fails_in_turn_with_a_typed_error_and_no_leak() {
 fn an_interrupted_ioctl_is_made_again() {
     let (result, _, left) = attempt(|name, number| {
         let errno = [None, Some(Errno::EINTR), Some(Errno::EAGAIN)][number as usize % 3];
-        errno.filter(|_| !["open", "mmap", "FREE_MEMORY_OF_GPU"].contains(&name))
+        let once = ["open", "mmap", "MADV_DONTFORK", "MADV_DOFORK", "FREE_MEMORY_OF_GPU"];
+        errno.filter(|_| !once.contains(&name))
     });
     result.unwrap();
     assert_eq!((left.live_allocations, left.live_queues), (1, 0));

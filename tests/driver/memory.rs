@@ -1,5 +1,6 @@
 //! Allocation, lifetimes, imports and peers.
 
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -103,6 +104,41 @@ fn imported_pages_keep_their_owner_until_the_work_is_done() {
     gate.set(1).unwrap();
     queue.synchronize(PATIENCE).unwrap();
     assert_eq!(Arc::into_inner(owner).unwrap()[..], [[1; 4096], [2; 4096]].concat());
+}
+
+/// Each mapping of this process: its addresses, its line of `maps`, and its flags.
+pub fn mappings() -> Vec<(Range<usize>, String, String)> {
+    let text = std::fs::read_to_string("/proc/self/smaps").unwrap();
+    let heads = text.lines().filter_map(|line| {
+        let (start, end) = line.split_once(' ')?.0.split_once('-')?;
+        let [start, end] = [start, end].map(|address| usize::from_str_radix(address, 16).unwrap());
+        Some((start..end, line.to_owned()))
+    });
+    let flags = text.lines().filter_map(|line| line.strip_prefix("VmFlags:"));
+    heads.zip(flags).map(|((range, line), flags)| (range, line, flags.to_owned())).collect()
+}
+
+#[test]
+fn a_forked_child_gets_pages_again_only_when_no_import_covers_them() {
+    let rig = Rig::new("");
+    let mut pages = MmapMut::map_anon(4 * 4096).unwrap();
+    let (start, peer) = (pages.as_mut_ptr(), rig.peer());
+    let import = |gpu: &hcq::Device, part: Range<usize>| {
+        let first = NonNull::new(start.wrapping_add(part.start * 4096)).unwrap();
+        // SAFETY: the pages outlive every import, and nothing looks at them.
+        unsafe { gpu.import(NonNull::slice_from_raw_parts(first, part.len() * 4096), ()) }.unwrap()
+    };
+    let withheld = || {
+        let marked: Vec<_> = mappings().into_iter().filter(|it| it.2.contains(" dc")).collect();
+        [0, 1, 2, 3]
+            .map(|page| marked.iter().any(|it| it.0.contains(&(start.addr() + page * 4096))))
+    };
+    let (all, one, twin) = (import(&rig.gpu, 0..4), import(&rig.gpu, 1..3), import(&peer, 1..3));
+    assert_eq!(withheld(), [true; 4]);
+    drop((all, one));
+    assert_eq!(withheld(), [false, true, true, false]);
+    drop(twin);
+    assert_eq!(withheld(), [false; 4]);
 }
 
 #[test]
