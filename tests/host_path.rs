@@ -80,11 +80,17 @@ fn cost(rig: &Rig, work: impl FnOnce()) -> Cost {
 /// After a warm-up, a burst of `step` costs nothing, although no submission in it has finished.
 fn assert_free<K>(rig: &Rig, mut queue: Queue<K>, mut step: impl FnMut(&mut Queue<K>, u64)) {
     const BURST: u64 = 100;
+    const WARM_UPS: u64 = 2;
     let mut last = Cost::default();
-    for round in 0..3 {
+    for round in 0..=WARM_UPS {
         let hold = rig.machine.hold_engines();
-        last =
-            cost(rig, || (1..=BURST).for_each(|number| step(&mut queue, round * BURST + number)));
+        let mut burst = || (1..=BURST).for_each(|number| step(&mut queue, round * BURST + number));
+        // The tripwire swallows a system call, and the warm-up needs its own.
+        if round < WARM_UPS {
+            burst()
+        } else {
+            last = cost(rig, burst)
+        }
         drop(hold);
         queue.synchronize(PATIENCE).unwrap();
     }
