@@ -92,7 +92,7 @@ kernel void copy_bytes(global u32x4 *to, global const u32x4 *from, u64 bytes) {
   }
 }
 
-// The two below are for the destructive tests, and have no CUDA form.
+// The two below are for the destructive tests.
 
 kernel void trap(void) { __builtin_trap(); }
 

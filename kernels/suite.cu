@@ -82,3 +82,13 @@ kernel copy_bytes(u32x4 *to, const u32x4 *from, u64 bytes) {
     ((char *)to)[last] = ((const char *)from)[last];
   }
 }
+
+kernel trap() { __builtin_trap(); }
+
+// CUDA cannot cancel a kernel, so this one also gives up by itself, after some seconds.
+kernel spin(volatile const u32 *word) {
+  const u64 CYCLES = 20000000000;
+  u64 start = __nvvm_read_ptx_sreg_clock64();
+  while (*word == 0 && __nvvm_read_ptx_sreg_clock64() - start < CYCLES) {
+  }
+}

@@ -3,13 +3,20 @@
 use std::time::Duration;
 
 use super::context::{Context, Stop, Verdict, ensure};
-use crate::{Args, ComputeQueue, Error, Fault, Grid, Memory, Result, Signal};
+use crate::{Args, ComputeQueue, Error, Fault, Grid, Memory, Result, Signal, Vendor};
 
-tests![bad_address_faults breaks "K29", trap_never_signals breaks "E12", endless_kernel_times_out breaks "no rule"];
+tests![
+    bad_address_faults breaks "K29",
+    trap_never_signals breaks "E12",
+    endless_kernel_times_out breaks "no rule",
+];
 
 const SHORT_WAIT: Duration = Duration::from_millis(100);
 /// Where the kernel cannot report a trap, the test lasts this long.
 const TRAP_WAIT: Duration = Duration::from_millis(500);
+/// Linux keeps the lowest pages of every process unmapped.
+const NEVER_MAPPED: u64 = 0x1000;
+const CUDA_ILLEGAL_ADDRESS: u32 = 700;
 /// The drivers that tell a process nothing of its page faults (E9).
 const SILENT_ON_FAULTS: [&str; 2] = ["KFD 1.11", "KFD 1.12"];
 
@@ -42,13 +49,16 @@ fn bad_address_faults(cx: &Context<'_>) -> Verdict {
         return Err(Stop::Skip(format!("with {driver}, a page fault shows only in dmesg (E9)")));
     }
     let buffer = cx.gpu.alloc(2 << 20, Memory::Device)?;
-    let beyond = buffer.address() + buffer.len() as u64;
-    // SAFETY: a buffer this large is followed by a page that is never mapped.
-    let (_queue, done) = unsafe { launch(cx, "add_one", (beyond, beyond)) }?;
-    match done.wait(1, cx.timeout) {
+    // On AMD a buffer this large is followed by a page that is never mapped. CUDA leaves no gap.
+    let is_guarded = cx.gpu.info().vendor == Vendor::Amd;
+    let address = if is_guarded { buffer.address() + buffer.len() as u64 } else { NEVER_MAPPED };
+    // SAFETY: nothing is mapped there.
+    let launched = unsafe { launch(cx, "add_one", (address, address)) };
+    // The fault may come before the submission has returned.
+    match launched.and_then(|(_queue, done)| done.wait(1, cx.timeout)) {
         // The signal can overtake the interrupt that reports the fault.
-        Ok(()) => expect_fault_at(beyond, cx.gpu.signal(0)?.wait(1, cx.timeout)),
-        other => expect_fault_at(beyond, other),
+        Ok(()) => expect_fault_at(address, cx.gpu.signal(0)?.wait(1, cx.timeout)),
+        other => expect_fault_at(address, other),
     }?;
     ensure(matches!(cx.gpu.check(), Err(Error::Fault { .. })), || "the fault did not stick".into())
 }
@@ -56,15 +66,18 @@ fn bad_address_faults(cx: &Context<'_>) -> Verdict {
 fn expect_fault_at(address: u64, result: Result<()>) -> Verdict {
     match result {
         Err(Error::Fault { fault: Fault::Memory { page, .. }, .. }) if page == address => Ok(()),
+        Err(Error::Fault { fault: Fault::Cuda { code: CUDA_ILLEGAL_ADDRESS, .. }, .. }) => Ok(()),
         other => Err(unexpected(other)),
     }
 }
 
 fn trap_never_signals(cx: &Context<'_>) -> Verdict {
     // SAFETY: it touches no memory.
-    let (_queue, done) = unsafe { launch(cx, "trap", ()) }?;
-    match done.wait(1, TRAP_WAIT) {
-        Err(Error::Fault { fault: Fault::Trap { .. }, .. }) => cx.note("reported as a trap".into()),
+    let launched = unsafe { launch(cx, "trap", ()) };
+    match launched.and_then(|(_queue, done)| done.wait(1, TRAP_WAIT)) {
+        Err(Error::Fault { fault: Fault::Trap { .. } | Fault::Cuda { .. }, .. }) => {
+            cx.note("reported as a trap".into());
+        }
         Err(Error::Timeout(_)) => cx.note("a timeout: no report of the trap came (E11)".into()),
         other => return Err(unexpected(other)),
     }
@@ -79,6 +92,12 @@ fn endless_kernel_times_out(cx: &Context<'_>) -> Verdict {
         Err(Error::Timeout(timeout)) => timeout,
         other => return Err(unexpected(other)),
     };
+    ensure(!timeout.queues.is_empty(), || format!("the timeout shows no queue: {timeout}"))?;
+    if cx.gpu.info().vendor != Vendor::Amd {
+        word.write(0, &[1u32])?;
+        cx.note("its work cannot be cancelled, so it was let go".into());
+        return Ok(done.wait(1, cx.timeout)?);
+    }
     let shown = timeout.queues.iter().any(|queue| !queue.packets.is_empty());
     ensure(shown, || format!("the timeout shows no packets: {timeout}"))?;
     drop(queue);

@@ -36,7 +36,7 @@ mod stress;
 
 use std::time::Duration;
 
-use crate::{Device, Vendor};
+use crate::Device;
 use context::{Context, Stop, Verdict};
 
 /// Every test, starting with those of tinygrad's original HCQ suite.
@@ -176,14 +176,10 @@ impl Test {
     }
 }
 
-const NEEDS_CONSENT: &str = "it can reset the GPU, and a desktop with it; --destructive runs it";
+const NEEDS_CONSENT: &str = "it can stop the GPU, and a desktop with it; --destructive runs it";
 
 fn reason_to_spare(setup: &Setup) -> Option<&'static str> {
-    let info = setup.device.info();
-    if info.vendor != Vendor::Amd {
-        return Some("it faults or hangs the GPU on purpose, and is written for AMD's alone");
-    }
-    (!info.is_virtual && !setup.destructive).then_some(NEEDS_CONSENT)
+    (!setup.device.info().is_virtual && !setup.destructive).then_some(NEEDS_CONSENT)
 }
 
 /// Under `hcq sim` a virtual GPU can be given up as a card is, if the user asks for that.

@@ -44,6 +44,8 @@ fn trap() -> hcq::Result<()> {
         gpu.check(),
         gpu.alloc(1, Memory::Device).map(drop),
         buffer.write(0, &[1u32]),
+        queue.submit(&mut list),
+        queue.synchronize(TIMEOUT),
     ];
     for result in results {
         assert!(
@@ -51,7 +53,6 @@ fn trap() -> hcq::Result<()> {
             "{result:?}"
         );
     }
-    assert!(queue.submit(&mut list).is_err());
     Ok(())
 }
 

@@ -100,9 +100,7 @@ impl Stream {
                 self.push_stateless(command, events);
                 self.state.unreleased = false;
             }
-            Command::Timestamp(address) => {
-                self.words.extend_from_slice(&pm4::timestamp(address));
-            }
+            Command::Timestamp(_) => self.push_stateless(command, events),
             Command::Barrier => {
                 self.words.extend_from_slice(&pm4::partial_flush());
                 self.state.drained = true;
@@ -138,7 +136,6 @@ impl Stream {
                 (old.grid.group_size, old.grid.dynamic_lds_bytes)
                     == (new.grid.group_size, new.grid.dynamic_lds_bytes)
             }
-            (_, Command::Timestamp(_)) => false,
             (_, command) => {
                 self.push_stateless(command, events);
                 let fits = self.words.len() - end == place.len();
@@ -163,7 +160,8 @@ impl Stream {
                     self.words.extend_from_slice(&pm4::wake(events.mailbox(mark.wake)));
                 }
             }
-            _ => unreachable!("only waits, signals and dispatches are patched"),
+            Command::Timestamp(address) => self.words.extend_from_slice(&pm4::timestamp(address)),
+            _ => unreachable!("only waits, signals, timestamps and dispatches are patched"),
         }
     }
 
