@@ -61,12 +61,14 @@ CUdeviceptr place(CUdeviceptr memory, int launch) { return memory + launch % PLA
 
 // The device's time for each launch of the chain that `launch` starts.
 template <typename Launch> double chain(CUstream stream, CUdeviceptr memory, Launch launch) {
+  const std::vector<char> zeros(PLACES * PLACE_BYTES);
   CUevent start, end;
   CHECK(cuEventCreate(&start, CU_EVENT_DEFAULT));
   CHECK(cuEventCreate(&end, CU_EVENT_DEFAULT));
   return median([&] {
     float count, milliseconds;
-    CHECK(cuMemsetD8(memory, 0, PLACES * PLACE_BYTES));
+    // After a memset instead, the graph measures a fifth slower.
+    CHECK(cuMemcpyHtoD(memory, zeros.data(), zeros.size()));
     CHECK(cuCtxSynchronize());
     CHECK(cuEventRecord(start, stream));
     launch();

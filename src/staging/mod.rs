@@ -57,9 +57,7 @@ pub(crate) struct Stager {
 
 impl Stager {
     pub fn new(tap: &Arc<Tap>) -> Self {
-        let [for_memory, for_files] =
-            [team::BYTES_TO_READ_TOO, team::BYTES_TO_WRITE].map(|bytes| Pool::new(bytes).into());
-        Self { for_memory, for_files, tap: tap.clone() }
+        Self { for_memory: Mutex::default(), for_files: Mutex::default(), tap: tap.clone() }
     }
 
     /// Copies `bytes` to `offset` in `target`. The range is within the allocation.
@@ -153,7 +151,7 @@ impl Stager {
         work: impl Fn(&Team<'_, I>, usize) -> Result<()> + Sync,
     ) -> Result<()> {
         let mut kept = lock(pool);
-        let mut pool = kept.take();
+        let mut pool = std::mem::take(&mut *kept);
         let result = pool.run(device, &self.tap, transfer, work);
         match result {
             Ok(()) => *kept = pool,

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
 use super::channel::Channel;
-use super::team::{MOST_MEMBERS, Team};
+use super::team::{TEAM_BYTES, Team};
 use super::transfer::Transfer;
 use crate::backend::{Allocation, Device};
 use crate::error::{Error, Result};
@@ -15,27 +15,20 @@ use crate::tap::Tap;
 /// Only the queue and one team's slots are essential: without the rest, a transfer is just slower.
 ///
 /// Between transfers, no copy of it is unfinished.
+#[derive(Default)]
 pub(super) struct Pool {
     /// First, so that it stops before the memory that it names is freed.
     channel: Option<Channel>,
     /// For each team, pinned memory and the offset of its slots there.
     slots: Vec<(Arc<dyn Allocation>, usize)>,
     threads: Option<ThreadPool>,
-    /// The most threads, the caller's among them, that it has tried to provide for.
+    /// The most threads, the caller's among them, that it has tried to start.
     width: usize,
-    team_bytes: usize,
+    /// The most teams that it has tried to pin slots for.
+    teams: usize,
 }
 
 impl Pool {
-    pub fn new(team_bytes: usize) -> Self {
-        Self { channel: None, slots: Vec::new(), threads: None, width: 0, team_bytes }
-    }
-
-    /// Leaves a new pool in its place.
-    pub fn take(&mut self) -> Self {
-        std::mem::replace(self, Self::new(self.team_bytes))
-    }
-
     /// Calls `work` for each member of each team, all at once. After an error, the pool must be
     /// [abandoned](Self::abandon).
     pub fn run<I: Iterator<Item: Send> + Send>(
@@ -46,10 +39,11 @@ impl Pool {
         work: impl Fn(&Team<'_, I>, usize) -> Result<()> + Sync,
     ) -> Result<()> {
         let wanted = transfer.shape.threads;
-        if wanted > self.width {
-            // In steps, since the threads are started anew.
-            self.grow(device, wanted.next_power_of_two())?;
-        }
+        let (team_size, _) = transfer.direction.members_and_slots();
+        // In steps, since the threads are started anew.
+        let width = wanted.next_power_of_two();
+        self.start_threads(width);
+        self.provide_slots(device, width.div_ceil(team_size))?;
         let channel = match &mut self.channel {
             Some(channel) => channel,
             missing => missing.insert(Channel::new(device, tap)?),
@@ -58,11 +52,10 @@ impl Pool {
         let pool = self.threads.as_ref().filter(|_| wanted > 1);
         let threads = if pool.is_some() { wanted } else { 1 };
         let mut teams = Vec::new();
-        for (first, (memory, start)) in (0..threads).step_by(MOST_MEMBERS).zip(&self.slots) {
-            let members = MOST_MEMBERS.min(threads - first);
-            let memory = (&**memory, *start..start + self.team_bytes);
+        for (first, (memory, start)) in (0..threads).step_by(team_size).zip(&self.slots) {
+            let members = team_size.min(threads - first);
             // SAFETY: each team has slots of its own, and a pool whose transfer fails is stopped.
-            teams.push(unsafe { Team::new(members, transfer, channel, memory) });
+            teams.push(unsafe { Team::new(members, transfer, channel, (&**memory, *start)) });
         }
         teams.iter().try_for_each(Team::begin)?;
         let Some(pool) = pool else { return work(&teams[0], 0) };
@@ -94,23 +87,28 @@ impl Pool {
         }
     }
 
-    fn grow(&mut self, device: &dyn Device, width: usize) -> Result<()> {
-        if width > 1 {
+    fn start_threads(&mut self, width: usize) {
+        if width > self.width.max(1) {
             let threads = ThreadPoolBuilder::new().num_threads(width - 1);
             self.threads = threads.thread_name(|_| "hcq-staging".into()).build().ok();
+            self.width = width;
         }
-        let missing = width.div_ceil(MOST_MEMBERS) - self.slots.len();
-        if missing > 0 && self.pin(device, missing).is_err() && self.slots.is_empty() {
-            self.pin(device, 1)?;
+    }
+
+    fn provide_slots(&mut self, device: &dyn Device, teams: usize) -> Result<()> {
+        if teams > self.teams {
+            if self.pin(device, teams - self.slots.len()).is_err() && self.slots.is_empty() {
+                self.pin(device, 1)?;
+            }
+            self.teams = teams;
         }
-        self.width = width;
         Ok(())
     }
 
     /// Pinning has a high fixed cost, so all new teams share one allocation.
     fn pin(&mut self, device: &dyn Device, teams: usize) -> Result<()> {
-        let memory = device.alloc(teams * self.team_bytes, Memory::Host)?;
-        self.slots.extend((0..teams).map(|team| (memory.clone(), team * self.team_bytes)));
+        let memory = device.alloc(teams * TEAM_BYTES, Memory::Host)?;
+        self.slots.extend((0..teams).map(|team| (memory.clone(), team * TEAM_BYTES)));
         Ok(())
     }
 }

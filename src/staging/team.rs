@@ -17,24 +17,31 @@ use crate::backend::Allocation;
 use crate::error::{Error, Result};
 use crate::sync::lock;
 
-pub(super) const MOST_MEMBERS: usize = 6;
-/// With a third, a member's shares no longer stay in its core's cache.
-const SLOTS_TO_DEVICE: usize = 2;
-/// What an engine writes is in no core's cache anyway, and more copies in flight keep it busy.
+/// A team's pinned memory.
+pub(super) const TEAM_BYTES: usize = 12 * SHARE_BYTES;
 const MOST_SLOTS: usize = 4;
-/// A team's pinned memory, if it only ever copies to the device.
-pub(super) const BYTES_TO_WRITE: usize = SLOTS_TO_DEVICE * MOST_MEMBERS * SHARE_BYTES;
-/// The same with a third full slot, for reads. A fourth gains only where the shares are short.
-pub(super) const BYTES_TO_READ_TOO: usize = 3 * MOST_MEMBERS * SHARE_BYTES;
 /// About what a share takes. Waking a member that slept would take a good part of that.
 const AWAKE: Duration = Duration::from_micros(300);
+
+impl Direction {
+    /// The most members of a team, and the most slots that it uses if they fit.
+    pub(super) fn members_and_slots(self) -> (usize, usize) {
+        match self {
+            // With a third slot, a member's shares no longer stay in its core's cache.
+            Self::ToDevice => (6, 2),
+            // What an engine writes is in no core's cache anyway. More copies in flight keep it
+            // busy, and a smaller team gives its slot back sooner.
+            Self::FromDevice => (4, MOST_SLOTS),
+        }
+    }
+}
 
 pub(super) struct Team<'a, I: Iterator> {
     pub members: usize,
     transfer: &'a Transfer<I>,
     channel: &'a Channel,
-    /// Pinned memory, and the bytes of it that are this team's alone.
-    memory: (&'a dyn Allocation, Range<usize>),
+    /// Pinned, and this team's alone for [`TEAM_BYTES`] from that offset.
+    memory: (&'a dyn Allocation, usize),
     slot_bytes: usize,
     state: Mutex<State<I::Item>>,
     changed: Condvar,
@@ -73,7 +80,7 @@ impl<'a, I: Iterator> Team<'a, I> {
         members: usize,
         transfer: &'a Transfer<I>,
         channel: &'a Channel,
-        memory: (&'a dyn Allocation, Range<usize>),
+        memory: (&'a dyn Allocation, usize),
     ) -> Self {
         let idle = |_| Slot { piece: 0..0, ticket: 0, shares: Vec::new(), unfinished: 0 };
         let state = Mutex::new(State { slots: std::array::from_fn(idle), has_failed: false });
@@ -83,11 +90,8 @@ impl<'a, I: Iterator> Team<'a, I> {
 
     /// Gives each slot its first piece.
     pub fn begin(&self) -> Result<()> {
-        let slots = match self.transfer.direction {
-            Direction::ToDevice => SLOTS_TO_DEVICE,
-            Direction::FromDevice => MOST_SLOTS.min(self.memory.1.len() / self.slot_bytes),
-        };
-        (0..slots).try_for_each(|slot| self.advance(slot, 0..0))
+        let (_, slots) = self.transfer.direction.members_and_slots();
+        (0..slots.min(TEAM_BYTES / self.slot_bytes)).try_for_each(|slot| self.advance(slot, 0..0))
     }
 
     /// Works until the transfer has no more. `handle` fills or drains a share's bytes of a slot.
@@ -117,7 +121,7 @@ impl<'a, I: Iterator> Team<'a, I> {
     fn take(&self, member: usize) -> Option<Task<I::Item>> {
         let (mut state, mut idle_since) = (lock(&self.state), None);
         while !state.has_failed && state.slots.iter().any(|slot| slot.unfinished > 0) {
-            if let Some(task) = state.take(member) {
+            if let Some(task) = state.take(member, self.members) {
                 return Some(task);
             }
             state = if idle_since.get_or_insert_with(Instant::now).elapsed() < AWAKE {
@@ -166,11 +170,11 @@ impl<'a, I: Iterator> Team<'a, I> {
     }
 
     fn start_of(&self, slot: usize) -> usize {
-        self.memory.1.start + slot * self.slot_bytes
+        self.memory.1 + slot * self.slot_bytes
     }
 
     fn bytes(&self, slot: usize, offset: usize, len: usize) -> Result<NonNull<[u8]>> {
-        assert!(offset + len <= self.slot_bytes && self.start_of(slot + 1) <= self.memory.1.end);
+        assert!(offset + len <= self.slot_bytes && (slot + 1) * self.slot_bytes <= TEAM_BYTES);
         let unmapped = || Error::Unsupported("the host cannot reach pinned memory".into());
         let host = self.memory.0.host()?.ok_or_else(unmapped)?;
         // SAFETY: the offset is within the team's part of the allocation.
@@ -181,12 +185,12 @@ impl<'a, I: Iterator> Team<'a, I> {
 
 impl<T> State<T> {
     /// The member's own share, or else any, of the earliest piece that has one.
-    fn take(&mut self, member: usize) -> Option<Task<T>> {
+    fn take(&mut self, member: usize, members: usize) -> Option<Task<T>> {
         let mut earliest_first: [usize; MOST_SLOTS] = std::array::from_fn(|slot| slot);
         earliest_first.sort_by_key(|&slot| self.slots[slot].piece.start);
         let own = earliest_first.map(|slot| (slot, member));
         let any =
-            earliest_first.into_iter().flat_map(|slot| (0..MOST_MEMBERS).map(move |at| (slot, at)));
+            earliest_first.into_iter().flat_map(|slot| (0..members).map(move |at| (slot, at)));
         own.into_iter().chain(any).find_map(|(slot, place)| {
             let Slot { piece, ticket, shares, .. } = &mut self.slots[slot];
             let share = shares.get_mut(place)?.take()?;
