@@ -1,7 +1,7 @@
 //! Runs one dispatch at a time, in slices.
 
 use std::num::NonZero;
-use std::{panic, thread};
+use std::{mem, panic, thread};
 
 use super::access::Footprint;
 use super::dispatch::Dispatch;
@@ -74,7 +74,7 @@ impl Interpreter {
             self.hire();
         }
         self.slices += 1;
-        self.run_slice(memory, clock).inspect_err(|_| self.give_up())?;
+        self.run_slice(memory, clock).inspect_err(|_| self.fail())?;
         if let Some(id) = self.next_interrupt() {
             return Ok(Progress::Interrupt(id));
         }
@@ -100,6 +100,13 @@ impl Interpreter {
     /// Wave-instructions run so far, over all dispatches.
     pub fn instructions(&self) -> u64 {
         self.workers.iter().map(|worker| worker.instructions).sum()
+    }
+
+    /// Keeps the finding, which may well be the cause of the error.
+    fn fail(&mut self) {
+        let finding = mem::take(&mut self.job.launch.finding);
+        self.give_up();
+        self.job.launch.finding = finding;
     }
 
     fn give_up(&mut self) {

@@ -48,8 +48,8 @@ pub enum Cause {
     /// A real instruction that the virtual GPU leaves out.
     #[error("the virtual GPU does not run {family}")]
     Refused { family: &'static str },
-    /// The dispatch breaks a rule of docs/hardware-rules.md.
-    #[error("rule {rule}: {detail}")]
+    /// The dispatch breaks a rule of docs/hardware-rules.md, which the report names.
+    #[error("{detail}")]
     Rule { rule: &'static str, detail: String },
 }
 

@@ -122,7 +122,10 @@ fn check(case: &str) -> Result<(), String> {
         (Ok(true), None) => {}
         (Ok(_), _) => return Err("it did not end as expected".into()),
         (Err(fault), wanted) => {
-            let found = format!("{}, lane {:?}", fault.cause, fault.lane);
+            let mut found = format!("{}, lane {:?}", fault.cause, fault.lane);
+            if let crate::sim::isa::Cause::Rule { rule, .. } = fault.cause {
+                found = format!("rule {rule}: {found}");
+            }
             return if wanted.is_some_and(|text| found.contains(text)) {
                 Ok(())
             } else {

@@ -2,7 +2,7 @@
 
 use super::dispatches::finish;
 use super::machine::{CODE, DATA, Pages, dispatch};
-use crate::sim::isa::{Dispatch, Interpreter};
+use crate::sim::isa::{Cause, Dispatch, Interpreter};
 
 /// What cases/waits.txt promises its cases.
 const PROLOGUE: &str = "v_mov_b32 v1, 0; v_mov_b32 v20, s0; v_mov_b32 v21, s1;
@@ -19,7 +19,13 @@ fn checked(groups: u32, items: u16) -> Dispatch {
 fn finding(interpreter: &mut Interpreter, pages: &Pages, registers: &Dispatch) -> Option<String> {
     interpreter.start(registers, pages).unwrap();
     finish(interpreter, pages).unwrap();
-    interpreter.take_finding().map(|finding| finding.to_string())
+    take_finding(interpreter)
+}
+
+fn take_finding(interpreter: &mut Interpreter) -> Option<String> {
+    let finding = interpreter.take_finding()?;
+    let Cause::Rule { rule, .. } = finding.cause else { panic!("{finding}") };
+    Some(format!("{rule}: {finding}"))
 }
 
 #[test]
@@ -33,7 +39,7 @@ fn each_case_has_the_finding_that_it_lists() {
         let pages = Pages::with_code(&format!("{PROLOGUE}; {source}"));
         let registers = Dispatch { wave32, ..checked(1, 64) };
         let found = finding(&mut Interpreter::default(), &pages, &registers);
-        let found = found.as_deref().map_or("fine", |text| text.trim_start_matches("rule "));
+        let found = found.as_deref().unwrap_or("fine");
         assert!(found.starts_with(expected.trim_start_matches("wave64: ")), "{case}\n{found}");
     }
 }
@@ -44,12 +50,24 @@ fn a_finding_names_its_place_once_and_the_kernel_runs_on() {
     pages.write(DATA, &[7]);
     assert_eq!(
         finding(&mut interpreter, &pages, &checked(9, 64)).unwrap(),
-        "rule W1: v2 is read before vmcnt(0) waits for the global_load_b32 at pc 0x1004, \
+        "W1: v2 is read before vmcnt(0) waits for the global_load_b32 at pc 0x1004, \
          in the kernel at 0x1000, pc 0x100c (global_store_b32), work-group [0, 0, 0], wave 0"
     );
     assert_eq!(interpreter.take_finding(), None);
     assert_eq!(pages.read(DATA, 2), [7, 7]);
     assert!(finding(&mut interpreter, &pages, &checked(1, 1)).is_some());
+}
+
+#[test]
+fn a_finding_outlasts_a_fault_in_its_slice() {
+    let (pages, mut interpreter) = (Pages::with_code(UNWAITED), Interpreter::default());
+    // The load is of the last mapped dword, and the store is beyond it.
+    let mut registers = checked(1, 1);
+    registers.user_data[0] += 0x4000 - 4;
+    interpreter.start(&registers, &pages).unwrap();
+    let stop = finish(&mut interpreter, &pages).unwrap_err();
+    assert!(matches!(stop.cause, Cause::PageFault { .. }), "{stop}");
+    assert!(take_finding(&mut interpreter).unwrap().starts_with("W1: v2 is read"));
 }
 
 #[test]
