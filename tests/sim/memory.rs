@@ -217,3 +217,50 @@ fn new_vram_is_garbage_and_costs_little_until_touched() {
     assert_eq!(resident(), 0);
     assert_eq!(client.buffer(4096, GTT).get(0), 0);
 }
+
+#[test]
+fn an_address_at_the_very_end_is_refused_only_by_map() {
+    for flags in [VRAM, VRAM | PUBLIC, GTT] {
+        for address in [u64::MAX, u64::MAX - 4095] {
+            let client = Client::acquired("");
+            let (handle, _) = client.alloc_at(0, address, 8192, flags, 0).unwrap();
+            assert_eq!(client.map(handle, 0), Err(Errno::EINVAL));
+            client.free(handle).unwrap();
+            client.expect(&["K27"]);
+        }
+    }
+}
+
+#[test]
+fn no_huge_field_of_an_allocation_or_a_queue_brings_the_kernel_down() {
+    fn with_each_field_huge<const N: usize>(client: &Client, request: u32, good: [u32; N]) {
+        for (index, low) in (0..N - 1).flat_map(|index| [(index, !0), (index, !0 << 12)]) {
+            for huge in [&[low][..], &[low, !0]] {
+                let mut args = good;
+                args[index..][..huge.len()].copy_from_slice(huge);
+                match client.call(request, args) {
+                    Ok(made) if request == ALLOC => {
+                        let handle = qword(&made, 4);
+                        let _ = client.map(handle, 0).and_then(|()| client.unmap(handle, 0));
+                        client.free(handle).unwrap();
+                    }
+                    Ok(made) => _ = client.call(DESTROY_QUEUE, [made[13], 0]).unwrap(),
+                    Err(_) => {}
+                }
+            }
+        }
+    }
+    for profile in PROFILES {
+        let (client, host) = (Client::ready(profile), Pages::anonymous(4096, READ_WRITE));
+        let (cpu, id) = (host.address, client.gpus[0].id);
+        for flags in [VRAM | PUBLIC, GTT, USERPTR] {
+            let good = [1 << 20, 0, 4096, 0, 0, 0, lo(cpu), hi(cpu), id, flags];
+            with_each_field_huge(&client, ALLOC, good);
+        }
+        let _held = client.machine.hold_engines();
+        for kind in [COMPUTE, SDMA] {
+            let plan = client.plan(kind);
+            with_each_field_huge(&client, CREATE_QUEUE, plan.args(&client));
+        }
+    }
+}

@@ -45,8 +45,9 @@ pub struct Mapping {
 }
 
 impl Mapping {
+    /// It saturates, since only MAP checks the address (K27).
     pub fn end(&self) -> u64 {
-        self.start + self.size
+        self.start.saturating_add(self.size)
     }
 
     pub fn range(&self) -> Range<u64> {
