@@ -54,7 +54,7 @@ pub enum DeviceKind {
 pub enum Node {
     Directory,
     Text(String),
-    /// A file that opens, and gives `EPERM` when read (K3).
+    /// Gives `EPERM` (K3). Linux does so at `read`; a memfd cannot, so here `open` fails.
     Hidden,
     /// A link to an absolute path that has no links in it.
     Link(PathBuf),
@@ -68,6 +68,7 @@ pub enum Node {
 #[derive(Debug, Default)]
 pub struct FileTree {
     nodes: BTreeMap<PathBuf, Node>,
+    claims: Vec<PathBuf>,
 }
 
 impl FileTree {
@@ -83,6 +84,15 @@ impl FileTree {
     /// Adds a file that holds one line.
     pub fn insert_line(&mut self, path: impl AsRef<Path>, line: impl std::fmt::Display) {
         self.insert(path, Node::Text(format!("{line}\n")));
+    }
+
+    /// Marks a path, with all below it, as hiding whatever a host has there.
+    pub fn claim(&mut self, path: impl AsRef<Path>) {
+        self.claims.push(self.resolve(path.as_ref()));
+    }
+
+    pub fn is_claimed(&self, resolved: &Path) -> bool {
+        self.claims.iter().any(|claim| resolved.starts_with(claim))
     }
 
     /// Follows the links in `path`. The working directory is the root.

@@ -49,6 +49,9 @@ pub fn build(config: &Config, gpus: &[Gpu]) -> FileTree {
     }
     for (path, text) in &config.files {
         tree.insert(path, Node::Text(text.clone()));
+        if path.starts_with("/sys") {
+            tree.claim(path);
+        }
     }
     tree
 }
@@ -105,8 +108,10 @@ fn add_pci_function(tree: &mut FileTree, slot: &str, vendor: u32, id: u32, class
 /// A card is a display controller and, under the same vendor, an audio device.
 fn add_card(tree: &mut FileTree, gpu: &Gpu, module_loaded: bool) {
     let slot = |function| format!("0000:{:02x}:00.{function}", gpu.pci_bus);
-    add_pci_function(tree, &slot(1), AMD_GPU_VENDOR, 0xAB30, 0x04_0300);
+    let audio = add_pci_function(tree, &slot(1), AMD_GPU_VENDOR, 0xAB30, 0x04_0300);
     let device = add_pci_function(tree, &slot(0), AMD_GPU_VENDOR, gpu.pci_device_id(), 0x03_0000);
+    tree.claim(audio);
+    tree.claim(&device);
     for limit in ["current", "max"] {
         tree.insert_line(format!("{device}/{limit}_link_speed"), "16.0 GT/s PCIe");
         tree.insert_line(format!("{device}/{limit}_link_width"), 16);

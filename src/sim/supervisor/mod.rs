@@ -8,6 +8,7 @@ mod devices;
 mod filter;
 mod listener;
 mod overlay;
+mod paths;
 mod remote;
 mod server;
 mod status;

@@ -2,7 +2,7 @@
 
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 
@@ -10,20 +10,11 @@ use super::caller::Caller;
 use super::devices::Devices;
 use super::filter::{FileCall, Name};
 use super::listener::Reply;
+use super::paths::is_virtual;
 use super::remote::open_for_update;
 use super::status::Status;
 use crate::sim::kernel::{FileTree, Node, host_errno, memfd_for};
 use crate::sim::memory::Client;
-
-/// Below these the host shows nothing, so a program cannot reach a real GPU by accident.
-const REPLACED: [&str; 6] = [
-    "/dev/kfd",
-    "/dev/dri",
-    "/sys/class/kfd",
-    "/sys/class/drm",
-    "/sys/devices/virtual/kfd",
-    "/sys/module/amdgpu",
-];
 
 pub struct Overlay<'a> {
     pub files: &'a FileTree,
@@ -33,7 +24,8 @@ pub struct Overlay<'a> {
 
 impl Overlay<'_> {
     pub fn serve(&self, name: Name, call: FileCall) -> Result<Reply, Errno> {
-        let Some(path) = &self.caller.path(name).filter(|path| self.covers(path)) else {
+        let ours = |path: &PathBuf| is_virtual(self.files, path, Path::exists);
+        let Some(path) = &self.caller.path(name).filter(ours) else {
             return Ok(Reply::Continue);
         };
         let follow = name.flags & libc::AT_SYMLINK_NOFOLLOW == 0;
@@ -56,19 +48,6 @@ impl Overlay<'_> {
             FileCall::GetAttribute => Err(Errno::ENODATA),
             FileCall::ListAttributes => Ok(Reply::Value(0)),
         }
-    }
-
-    /// Elsewhere in sysfs the machine only adds files, such as those of its PCI devices.
-    fn covers(&self, path: &Path) -> bool {
-        let resolved = self.files.resolve(path);
-        if REPLACED.iter().any(|root| path.starts_with(root) || resolved.starts_with(root)) {
-            return true;
-        }
-        resolved.starts_with("/sys")
-            && match self.files.node(path) {
-                Ok(Node::Directory) => !path.exists(),
-                found => found.is_ok(),
-            }
     }
 
     fn status(&self, path: &Path, follow: bool) -> Result<Status, Errno> {

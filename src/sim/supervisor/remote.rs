@@ -12,7 +12,8 @@ use crate::sim::memory::{Client, Sink, Source, Width};
 use crate::sim::sync::lock;
 
 /// `/proc/PID/mem` stays with the address space that it was opened on. So no write can reach
-/// what comes after an `exec`, or another process that gets the same id.
+/// what comes after an `exec`, or another process that gets the same id. That is worth
+/// more than page protections, which it ignores and `process_vm_writev` would heed.
 pub struct RemoteClient {
     pid: u32,
     memory: File,
