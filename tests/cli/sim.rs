@@ -11,7 +11,7 @@ use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Instant;
 
-use common::{MOMENT, PATIENCE, assert_mentions};
+use common::{MOMENT, PATIENCE, assert_mentions, eventually};
 use libtest_mimic::{Arguments, Completion, Trial};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -43,6 +43,7 @@ fn main() {
         kfd_serves_threads_and_not_heirs,
         a_sleeper_blocks_nobody_and_wakes_for_a_signal,
         kernels_reach_the_programs_own_pages,
+        a_panic_in_the_supervisor_fails_only_its_call,
         broken_rules_are_reported,
         a_race_is_reported_and_shuffling_shows_it,
         the_trace_has_ioctls_and_packets,
@@ -110,6 +111,11 @@ fn started(script: &str) -> (Child, String) {
 
 fn signal(child: &mut Child, signal: Signal) -> ExitStatus {
     kill(Pid::from_raw(child.id() as i32), signal).unwrap();
+    ending_of(child)
+}
+
+fn ending_of(child: &mut Child) -> ExitStatus {
+    eventually(|| child.try_wait().unwrap().is_some());
     child.wait().unwrap()
 }
 
@@ -205,6 +211,15 @@ fn a_sleeper_blocks_nobody_and_wakes_for_a_signal() {
 
 fn kernels_reach_the_programs_own_pages() {
     guests("own_pages").clean();
+}
+
+fn a_panic_in_the_supervisor_fails_only_its_call() {
+    let machine = hcq::sim::Machine::new(Default::default()).unwrap();
+    machine.on_trace(|_| std::panic::resume_unwind(Box::new(())));
+    let mut guest = Command::new(std::env::current_exe().unwrap());
+    guest.env(GUEST, "meet_panics");
+    let (mut child, _supervisor) = machine.spawn(guest).unwrap();
+    assert!(ending_of(&mut child).success());
 }
 
 fn broken_rules_are_reported() {

@@ -16,6 +16,7 @@ use crate::common::{SUITE, run};
 
 const GET_VERSION: u32 = 0x8008_4B01;
 const CREATE_EVENT: u32 = 0xC020_4B08;
+const SET_EVENT: u32 = 0x4008_4B0A;
 const WAIT_EVENTS: u32 = 0xC018_4B0C;
 const FREE: u32 = 0x4008_4B17;
 
@@ -35,6 +36,7 @@ pub fn be(guest: &str) {
         "break_a_rule" => break_a_rule(),
         "race" => race(),
         "sleep" => sleep(),
+        "meet_panics" => meet_panics(),
         "own_pages" => own_pages(),
         other => panic!("there is no guest {other}"),
     }
@@ -91,18 +93,19 @@ fn race() {
     println!("{}", if overtaken { "overtaken" } else { "in order" });
 }
 
-/// One thread's sleep holds up no other's calls, and a signal ends it.
+/// One thread's sleep holds up no other's calls, and a signal ends it. The wake-up that it had
+/// used is then given back.
 fn sleep() {
     extern "C" fn ignore(_: i32) {}
     // SAFETY: the handler does nothing.
     unsafe { signal(Signal::SIGUSR1, SigHandler::Handler(ignore)) }.unwrap();
-    let kfd = File::open("/dev/kfd").unwrap();
-    let event = ioctl(kfd.as_fd(), CREATE_EVENT, [0, 0, 0, 8, 0, 0, 0, 0]).unwrap()[6];
-    let sleeper = std::thread::spawn(move || {
-        let mut entry = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, event, 0];
-        let array = entry.as_mut_ptr() as u64;
-        ioctl(kfd.as_fd(), WAIT_EVENTS, [array as u32, (array >> 32) as u32, 1, 0, 600_000, 0])
-    });
+    // It sets up the event page.
+    let _gpu = Device::open("amd:0").unwrap();
+    let kfd = &File::open("/dev/kfd").unwrap();
+    let auto_reset = || ioctl(kfd.as_fd(), CREATE_EVENT, [0, 0, 0, 0, 1, 0, 0, 0]).unwrap()[6];
+    let (fired, never) = (auto_reset(), auto_reset());
+    ioctl(kfd.as_fd(), SET_EVENT, [fired, 0]).unwrap();
+    let sleeper = std::thread::spawn(move || wait_for_all([fired, never], 600_000));
     while !sleeper.is_finished() {
         std::thread::sleep(Duration::from_millis(100));
         File::open("/dev/kfd").unwrap();
@@ -111,6 +114,26 @@ fn sleep() {
         unsafe { libc::pthread_kill(thread as libc::pthread_t, libc::SIGUSR1) };
     }
     assert_eq!(sleeper.join().unwrap(), Err(Errno::EINTR));
+    assert_eq!(
+        [fired, fired, never].map(|event| wait_for_all([event], 0)),
+        [true, false, false].map(Ok)
+    );
+}
+
+/// Says whether they have all fired.
+fn wait_for_all<const N: usize>(events: [u32; N], milliseconds: u32) -> Result<bool, Errno> {
+    let mut entries = events.map(|event| [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, event, 0]);
+    let array = entries.as_mut_ptr() as u64;
+    let args = [array as u32, (array >> 32) as u32, N as u32, 1, milliseconds, 0];
+    ioctl(File::open("/dev/kfd").unwrap().as_fd(), WAIT_EVENTS, args).map(|args| args[5] == 0)
+}
+
+/// The supervisor panics at each ioctl, on its main thread and on a sleeper's.
+fn meet_panics() {
+    let kfd = File::open("/dev/kfd").unwrap();
+    assert_eq!(wait_for_all([], 0), Err(Errno::EIO));
+    assert_eq!(ioctl(kfd.as_fd(), GET_VERSION, [0; 2]), Err(Errno::EIO));
+    File::open("/dev/kfd").unwrap();
 }
 
 /// A kernel reads and writes memory that only this process has, and leaves the rest of a page.

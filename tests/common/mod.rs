@@ -2,7 +2,7 @@
 
 #![allow(dead_code, reason = "each test program uses a part")]
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
 use hcq::sim::{Config, Machine};
@@ -77,6 +77,16 @@ impl Drop for Rig {
     fn drop(&mut self) {
         let unclaimed = &self.machine.reports()[self.claimed_reports..];
         assert!(std::thread::panicking() || unclaimed.is_empty(), "broken rules: {unclaimed:#?}");
+    }
+}
+
+/// Waits for what must happen.
+#[track_caller]
+pub fn eventually(mut condition: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !condition() {
+        assert!(began.elapsed() < PATIENCE, "it never happened");
+        std::thread::sleep(Duration::from_micros(200));
     }
 }
 

@@ -275,3 +275,22 @@ fn the_nth_dispatch_can_fault_or_hang() {
         client.expect(rules);
     }
 }
+
+#[test]
+fn a_panic_on_an_engine_is_a_reset_and_spares_the_other_gpu() {
+    let bench = Bench::new("", ENDLESS);
+    let client = &bench.client;
+    client.machine.on_trace(|line| {
+        if line.to_string().contains("sdma [") {
+            std::panic::resume_unwind(Box::new(()));
+        }
+    });
+    // The endless kernel keeps one thread, so the panic meets the other.
+    bench.queue.start(&bench.launch(&[]));
+    eventually(|| client.machine.counters().dispatches == 1);
+    let dma = client.queue(SDMA);
+    dma.start(&[]);
+    client.await_event(client.hardware_event);
+    assert!(client.expect_soon(&["E9"]).contains("panicked"));
+    client.create(client.plan_on(1, COMPUTE, 4096)).unwrap().run(&[]);
+}

@@ -59,6 +59,9 @@ pub trait Interrupts: Send + Sync {
 
     /// An error on the compute queue that has this save area.
     fn queue_error(&self, save_area: u64, error: QueueError);
+
+    /// The whole GPU has hung, and is reset.
+    fn reset(&self, gpu: &Gpu);
 }
 
 /// What the kernel tells the hardware about a queue. Addresses are the GPU's.

@@ -1,5 +1,6 @@
 //! One queue: its turns, and what happens when it stops.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -8,6 +9,7 @@ use super::aql::AqlProcessor;
 use super::ring::Ring;
 use super::turn::{Halt, Outcome, Step, Turn};
 use super::{EngineId, QueueSetup, Shuffle, pm4, sdma};
+use crate::sim::monitor::Report;
 use crate::sim::sync::lock;
 
 /// A turn ends at the first step that finishes later than this.
@@ -91,7 +93,21 @@ impl Queue {
         Self { setup, retiring: AtomicBool::new(false), running: Mutex::new(running) }
     }
 
+    /// A panic, which has been printed, counts as a crash of the GPU: the client hears of it, and
+    /// the thread lives on for the other queues.
     pub(super) fn take_turn(&self) -> Activity {
+        catch_unwind(AssertUnwindSafe(|| self.run_turn())).unwrap_or_else(|_| {
+            let queue = &self.setup;
+            queue.vm.evict();
+            let report = Report::error("E9", "the simulator panicked, and resets the GPU");
+            // What panicked may be an observer of reports.
+            let _ = catch_unwind(AssertUnwindSafe(|| queue.report(report)));
+            queue.interrupts.reset(&queue.gpu);
+            Activity::Worked
+        })
+    }
+
+    fn run_turn(&self) -> Activity {
         if self.retiring.load(Ordering::SeqCst) || self.setup.vm.is_evicted() {
             return Activity::Idle;
         }

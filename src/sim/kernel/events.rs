@@ -113,10 +113,13 @@ impl Table {
         Some(Waiter { id, serial: event.serial, asleep_since, wants_age })
     }
 
-    fn dismiss(&mut self, waiters: &[Waiter]) {
-        for waiter in waiters.iter().filter(|waiter| waiter.asleep_since.is_some()) {
-            if let Some(event) = self.event_of(waiter) {
-                event.sleepers -= 1;
+    /// `free_waiters`. An interrupted wait gives back the auto-reset wake-ups that it has used up.
+    fn dismiss(&mut self, waiters: &[Waiter], interrupted: bool) {
+        for waiter in waiters {
+            let Some(event) = self.event_of(waiter) else { continue };
+            event.sleepers -= usize::from(waiter.asleep_since.is_some());
+            if interrupted && event.auto_reset && waiter.activated(event) {
+                event.set();
             }
         }
     }
@@ -324,7 +327,11 @@ impl KfdProcess {
             (table, slept) = self.events.sleep(table, &waiters, args, interrupted);
             result = slept.and_then(|()| self.conclude(&mut table, args, &waiters));
         }
-        table.dismiss(&waiters);
+        let was_interrupted = result == Err(Errno::EINTR);
+        table.dismiss(&waiters, was_interrupted);
+        if was_interrupted {
+            self.events.changed.notify_all();
+        }
         args.wait_result = result.unwrap_or(WAIT_FAIL);
         result.map(drop)
     }

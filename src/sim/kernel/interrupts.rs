@@ -25,12 +25,6 @@ impl InterruptHandler {
     pub fn new(linux: Linux, events: Arc<Events>, client: Arc<dyn Client>) -> Self {
         Self { linux, events, client, losing: false.into(), runtime_enabled: false.into() }
     }
-
-    /// `kfd_signal_reset_event`, for a whole GPU that hung.
-    pub fn reset(&self, gpu: &Gpu) {
-        let details = HardwareException { memory_lost: 1, gpu_id: gpu.id, ..Zeroable::zeroed() };
-        self.events.raise(events::HARDWARE_EXCEPTION, bytes_of(&details));
-    }
 }
 
 impl Interrupts for InterruptHandler {
@@ -70,5 +64,11 @@ impl Interrupts for InterruptHandler {
             let _ = self.client.put(cell, bytes_of(&(codes | 1 << (error as u32 - 1))));
         }
         self.events.set(header.error_event_id);
+    }
+
+    /// `kfd_signal_reset_event`.
+    fn reset(&self, gpu: &Gpu) {
+        let details = HardwareException { memory_lost: 1, gpu_id: gpu.id, ..Zeroable::zeroed() };
+        self.events.raise(events::HARDWARE_EXCEPTION, bytes_of(&details));
     }
 }

@@ -17,7 +17,7 @@ use super::interrupts::InterruptHandler;
 use super::queues::QueueRecord;
 use super::uapi;
 use crate::sim::config::Linux;
-use crate::sim::engine::{DOORBELL_BYTES, PRIVATE_APERTURE, SHARED_APERTURE};
+use crate::sim::engine::{DOORBELL_BYTES, Interrupts, PRIVATE_APERTURE, SHARED_APERTURE};
 use crate::sim::gpu::{self, Gpu};
 use crate::sim::hazard::{Hazards, take_hdp_flush};
 use crate::sim::memory::{Client, FileId, PAGE, Region, SparseFile, Vm};

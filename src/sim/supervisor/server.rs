@@ -2,6 +2,7 @@
 
 use std::io::PipeReader;
 use std::os::fd::AsFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
@@ -36,6 +37,8 @@ impl Server {
     /// Serves until the other end of `stop` is closed.
     pub fn run(&self, stop: &PipeReader) {
         thread::scope(|scope| {
+            // The scope waits for the sleepers, after a panic too.
+            let _stopping = SetOnDrop(&self.stopping);
             let mut swept = Instant::now();
             loop {
                 match self.listener.receive(stop.as_fd(), SWEEP_PERIOD) {
@@ -54,14 +57,19 @@ impl Server {
                     swept = Instant::now();
                 }
             }
-            self.stopping.store(true, Ordering::SeqCst);
         });
     }
 
+    /// A panic, which has been printed, fails the call. Its caller would otherwise wait for ever.
     fn answer(&self, call: &seccomp_notif) {
+        let reply = catch_unwind(AssertUnwindSafe(|| self.handle(call)));
+        self.listener.reply(call.id, reply.unwrap_or(Err(Errno::EIO)));
+    }
+
+    fn handle(&self, call: &seccomp_notif) -> Result<Reply, Errno> {
         let caller = &Caller { listener: &self.listener, id: call.id, thread: call.pid };
         let interrupted = || self.stopping.load(Ordering::SeqCst) || caller.is_interrupted();
-        let reply = match filter::decode(&call.data) {
+        match filter::decode(&call.data) {
             Some(SystemCall::File(name, call)) => {
                 let (files, devices) = (&self.kernel.files, &self.devices);
                 Overlay { files, devices, caller }.serve(name, call)
@@ -75,8 +83,15 @@ impl Server {
                 Ok(Reply::Continue)
             }
             None => Ok(Reply::Continue),
-        };
-        self.listener.reply(call.id, reply);
+        }
+    }
+}
+
+struct SetOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for SetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::SeqCst);
     }
 }
 
