@@ -23,6 +23,23 @@ const OTHER_CHIPS: [(&str, &str); 5] = [
     ("gfx1151", "chip=gfx1151,kernel=6.12"),
 ];
 
+/// The tests in which one GPU reaches another's VRAM.
+const PEER_ACCESS: [&str; 4] =
+    ["cross_device_copy_bandwidth", "peer_copy", "peer_copy_to_kernel", "peer_kernel"];
+
+/// The tests that must be skipped on a machine; no other may be.
+fn skips(spec: &str) -> Vec<&'static str> {
+    let mut names = vec!["copy_past_4_gib"];
+    if spec.split(',').any(|setting| setting == "kernel=6.1") {
+        names.push("bad_address_faults");
+    }
+    // Later kernels serve an APU's device memory from the host's, which a peer can reach.
+    if spec.contains("small-bar") || spec == "chip=gfx1103,kernel=6.1" {
+        names.extend(PEER_ACCESS);
+    }
+    names
+}
+
 fn main() {
     let trials = PROFILES.into_iter().chain(OTHER_CHIPS).flat_map(|(profile, spec)| {
         conformance::tests().map(move |test| {
@@ -43,13 +60,16 @@ fn run(test: &Test, spec: &str) -> Result<Completion, Failed> {
     let machine = platform.machine().ok_or("the platform is not virtual")?.clone();
     drop((setup, platform));
     let (left, reports) = (machine.counters(), machine.reports());
-    match outcome.status {
-        // Only the event page stays (E2).
-        Status::Pass if (left.live_allocations, left.live_queues, reports.len()) != (1, 0, 0) => {
-            Err(format!("afterwards: {left:?}, {reports:?}").into())
-        }
-        Status::Pass => Ok(Completion::Completed),
-        Status::Skip => Ok(Completion::ignored_with(outcome.detail)),
-        _ => Err(outcome.detail.into()),
+    let wanted = if skips(spec).contains(&test.name()) { Status::Skip } else { Status::Pass };
+    if outcome.status != wanted {
+        return Err(format!("{:?}, not {wanted:?}: {}", outcome.status, outcome.detail).into());
     }
+    // Only the event page stays (E2).
+    if (left.live_allocations, left.live_queues, reports.len()) != (1, 0, 0) {
+        return Err(format!("afterwards: {left:?}, {reports:?}").into());
+    }
+    Ok(match wanted {
+        Status::Skip => Completion::ignored_with(outcome.detail),
+        _ => Completion::Completed,
+    })
 }

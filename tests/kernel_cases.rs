@@ -1,9 +1,12 @@
 //! Each case in tests/data/kernel-cases, through `hcq run` on the virtual GPU.
 
+#[path = "common/command.rs"]
+mod command;
+
 use std::fs;
 use std::path::Path;
 
-use assert_cmd::cargo::cargo_bin_cmd;
+use command::{Run, hcq};
 use half::f16;
 use libtest_mimic::{Arguments, Trial};
 use serde_json::{Value, json};
@@ -31,16 +34,14 @@ fn run(folder: &Path) {
     let extent = |key: &str| format!("{},{},{}", case[key][0], case[key][1], case[key][2]);
     let args = case["args"].as_array().unwrap();
 
-    let mut command = cargo_bin_cmd!("hcq");
-    command.current_dir(folder).env_remove("HCQ_SIM");
-    command.args(["run", "kernel.hsaco", case["kernel"].as_str().unwrap()]);
+    let mut command = hcq("run kernel.hsaco");
+    command.current_dir(folder).arg(case["kernel"].as_str().unwrap());
     command.args(["--groups", &extent("groups"), "--local", &extent("local")]);
     command.args(["--lds", &case["dynamic_lds"].to_string(), "--device", "sim:0", "--json"]);
     for (index, arg) in args.iter().enumerate() {
         command.args(["--arg", &spec(arg, &result(index))]);
     }
-    let report: Value =
-        serde_json::from_slice(&command.assert().success().get_output().stdout).unwrap();
+    let report = Run::of(&mut command).ended_with(0).json();
     assert_eq!((&report["virtual"], &report["warnings"]), (&json!(true), &json!([])));
 
     let checked: Vec<_> = (0..args.len()).filter(|&at| args[at]["expect"].is_string()).collect();

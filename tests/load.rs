@@ -1,11 +1,14 @@
 //! Checkpoints on the virtual GPU, through the library and through `hcq checkpoint load`.
 
+#[path = "common/command.rs"]
+mod command;
 mod common;
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use command::{Run, hcq};
 use common::{Rig, assert_mentions, assert_refused};
 use hcq::Error;
 use hcq::checkpoint::{Checkpoint, LoadOptions, Progress, Tensors};
@@ -199,10 +202,9 @@ fn what_cannot_be_loaded_is_refused_before_any_copy() {
 
 /// Whether it succeeded, and what it printed.
 fn load_command(spec: &str, path: &Path, options: &[&str]) -> (bool, String) {
-    let mut command = assert_cmd::Command::new(env!("CARGO_BIN_EXE_hcq"));
-    command.args(["checkpoint", "load", "--device", "sim:0"]).arg(path).args(options);
-    let output = command.env("HCQ_SIM", spec).env_remove("HCQ_LOG").output().unwrap();
-    (output.status.success(), String::from_utf8(output.stdout).unwrap())
+    let mut command = hcq("checkpoint load --device sim:0");
+    let run = Run::of(command.arg(path).args(options).env("HCQ_SIM", spec));
+    (run.status.success(), run.out)
 }
 
 #[test]

@@ -1,13 +1,14 @@
 //! `hcq run`, `hcq inspect` and `hcq bench flops`. The kernels are in tests/data/launches/src.
 
+#[path = "common/command.rs"]
+mod command;
 mod common;
 
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
-use assert_cmd::Command;
-use assert_cmd::cargo::cargo_bin_cmd;
+use command::{Command, Run, hcq};
 use common::{PATIENCE, assert_mentions};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -26,10 +27,9 @@ impl Folder {
     }
 
     fn hcq(&self, words: &str) -> Command {
-        let mut command = cargo_bin_cmd!("hcq");
+        let mut command = hcq(words);
         // This is less than the default `--timeout`, which no failure may wait for.
-        command.current_dir(&self.0).env_remove("HCQ_SIM").timeout(PATIENCE);
-        command.args(words.split_whitespace());
+        command.current_dir(&self.0).timeout(PATIENCE);
         command
     }
 
@@ -67,8 +67,8 @@ impl Folder {
 /// Checks the exit status and that the output mentions each part, and returns that output.
 #[track_caller]
 fn expect(command: &mut Command, status: i32, parts: &[&str]) -> String {
-    let done = command.assert().code(status).get_output().clone();
-    let text = String::from_utf8(if status == 0 { done.stdout } else { done.stderr }).unwrap();
+    let run = Run::of(command).ended_with(status);
+    let text = if status == 0 { run.out } else { run.err };
     assert_mentions(&text, parts);
     text
 }
@@ -222,8 +222,7 @@ fn a_kernel_that_goes_wrong_ends_the_run_at_once_with_its_place() {
 fn an_endless_kernel_times_out() {
     let folder = Folder::new();
     let mut command = folder.run("k.hsaco forever --arg out:4:out --timeout 0.2 --json");
-    let stdout = command.assert().code(1).get_output().stdout.clone();
-    let error = serde_json::from_slice::<Value>(&stdout).unwrap()["error"].to_string();
+    let error = Run::of(&mut command).ended_with(1).json()["error"].to_string();
     assert_mentions(&error, &["200ms", "--timeout"]);
     assert!(!folder.has("out"));
 }

@@ -1,17 +1,17 @@
 //! The commands for checkpoints and pages that need no device.
 
+#[path = "../common/command.rs"]
+mod command;
 mod writers;
 
 use std::fs::{self, File};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
-use std::process::Command;
 
+use command::{HCQ, Run, watched};
 use safetensors::{Dtype, SafeTensors};
 use serde_json::{Value, json};
 use tempfile::TempDir;
-
-const HCQ: &str = env!("CARGO_BIN_EXE_hcq");
 
 /// On a disk, where /tmp may be in memory.
 fn folder() -> TempDir {
@@ -21,12 +21,9 @@ fn folder() -> TempDir {
 /// Standard output and standard error.
 #[track_caller]
 fn hcq(folder: &TempDir, line: &str, status: i32) -> (String, String) {
-    let mut command = Command::new(HCQ);
-    command.args(line.split(' ')).current_dir(folder).env("TMPDIR", folder.path());
-    let output = command.output().unwrap();
-    let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    assert_eq!(output.status.code(), Some(status), "{out}{err}");
-    (out, err)
+    let mut command = command::hcq(line);
+    let run = Run::of(command.current_dir(folder).env("TMPDIR", folder.path())).ended_with(status);
+    (run.out, run.err)
 }
 
 #[track_caller]
@@ -70,9 +67,9 @@ fn make_replaces_a_file_only_by_force_and_only_when_it_succeeds() {
         hcq(&folder, "checkpoint make . --size 1K --force", 1).1.contains("not a regular file")
     );
     let limited = r#"trap '' XFSZ; ulimit -f 100; exec "$0" checkpoint make old --size 9M --force"#;
-    let cut_off =
-        Command::new("sh").args(["-c", limited, HCQ]).current_dir(&folder).output().unwrap();
-    assert!(String::from_utf8_lossy(&cut_off.stderr).contains("too large"), "{cut_off:?}");
+    let mut shell = watched(std::process::Command::new("sh"));
+    let cut_off = Run::of(shell.args(["-c", limited, HCQ]).current_dir(&folder)).err;
+    assert!(cut_off.contains("too large"), "{cut_off}");
     assert_eq!((fs::read(&old).unwrap(), files_in(&folder)), (b"precious".into(), 2));
 
     hcq(&folder, "checkpoint make link --size 1K --force", 0);

@@ -1,3 +1,5 @@
+//! `hcq bench copy` and `hcq bench latency`.
+
 use serde_json::Value;
 
 use crate::common::assert_mentions;

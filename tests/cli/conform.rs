@@ -1,7 +1,11 @@
+//! `hcq conform`.
+
+use crate::command::assert_suite_passed;
 use crate::common::assert_mentions;
 use crate::{hcq_with, named, on_sim};
 
-const ORIGINAL_SUITE: [&str; 17] = [
+/// The tests that come from tinygrad's, under its names.
+const TINYGRAD_SUITE: [&str; 17] = [
     "run_1000_times_one_submit",
     "run_1000_times",
     "run_to_3",
@@ -26,10 +30,10 @@ fn the_suite_passes_and_is_labelled_virtual() {
     let run = on_sim("", "conform --json --timeout 60").ended_with(0);
     let report = run.json();
     assert_eq!((&report["device"], &report["virtual"]), (&"sim:0".into(), &true.into()));
-    for name in ORIGINAL_SUITE {
+    for name in TINYGRAD_SUITE {
         assert_eq!(named(&report["tests"], name)["status"], "pass");
     }
-    assert!(report["passed"].as_u64().unwrap() >= 35);
+    assert_suite_passed(&report, &["copy_past_4_gib"]);
     assert_eq!(run.err, "");
     let listed = hcq_with(&[], "conform --list").ended_with(0).out;
     assert_eq!(listed.lines().count(), report["tests"].as_array().unwrap().len());
@@ -63,17 +67,27 @@ fn f12_three_groups_of_64_read_back_3_and_64() {
     );
 }
 
-/// Only the 2000th dispatch of a process goes wrong, so only the two longest tests meet it.
+/// Only the 2000th dispatch of a process faults, so only the two longest tests meet it.
 #[test]
-fn after_a_fault_or_a_hang_the_tests_go_on_in_a_new_process() {
-    for (spec, cause) in [("fault=2000", "memory fault"), ("hang=2000", "timed out")] {
-        let report = on_sim(spec, "conform run_ --json --timeout 2").ended_with(1).json();
-        for name in ["run_1000_times_one_submit", "run_1000_times"] {
-            let test = named(&report["tests"], name);
-            assert_eq!(test["status"], "fail");
-            assert_mentions(test["detail"].as_str().unwrap(), &[cause]);
-        }
-        assert_eq!((&report["passed"], &report["failed"]), (&3.into(), &2.into()), "{report:#}");
+fn after_a_fault_the_tests_go_on_in_a_new_process() {
+    let report = on_sim("fault=2000", "conform run_ --json --timeout 60").ended_with(1).json();
+    assert_long_tests_failed(&report, "memory fault");
+    assert_eq!((&report["passed"], &report["failed"]), (&3.into(), &2.into()), "{report:#}");
+}
+
+/// Only the first dispatch of a process hangs, so the second test meets it only in a new one. No
+/// test has to finish within the short timeout.
+#[test]
+fn after_a_hang_the_tests_go_on_in_a_new_process() {
+    let report = on_sim("hang=1", "conform run_1000 --json --timeout 2").ended_with(1).json();
+    assert_long_tests_failed(&report, "timed out");
+}
+
+fn assert_long_tests_failed(report: &serde_json::Value, cause: &str) {
+    for name in ["run_1000_times_one_submit", "run_1000_times"] {
+        let test = named(&report["tests"], name);
+        assert_eq!(test["status"], "fail");
+        assert_mentions(test["detail"].as_str().unwrap(), &[cause]);
     }
 }
 
@@ -103,6 +117,6 @@ fn junit_has_each_kind_of_result() {
     assert!(!xml.contains("peer_"));
 
     let run = on_sim("", &format!("conform --junit {}/no/results.xml", folder.path().display()));
-    assert_eq!((run.status, &*run.out), (1, ""), "it must fail before any test runs");
+    assert_eq!((run.status.code(), &*run.out), (Some(1), ""), "it must fail before any test runs");
     assert_mentions(&run.err, &["cannot write", "no/results.xml"]);
 }

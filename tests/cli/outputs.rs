@@ -1,11 +1,12 @@
 //! The files that commands write beside their reports, and pipes that close.
 
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use serde_json::Value;
 
-use crate::common::assert_mentions;
+use crate::command::unwatched;
+use crate::common::{assert_mentions, ending_of};
 use crate::{hcq_with, on_sim};
 
 /// The names of a trace's elements of one kind.
@@ -81,9 +82,9 @@ fn a_closed_pipe_is_no_failure() {
     for line in ["conform --list", "info --json", "completions bash", "--help"] {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
-        let mut command = Command::new(env!("CARGO_BIN_EXE_hcq"));
-        let output =
-            command.args(line.split(' ')).stdout(writer).stderr(Stdio::piped()).output().unwrap();
+        let mut child = unwatched(line).stdout(writer).stderr(Stdio::piped()).spawn().unwrap();
+        ending_of(&mut child);
+        let output = child.wait_with_output().unwrap();
         assert!(output.status.success() && output.stderr.is_empty(), "{line}: {output:?}");
     }
 }

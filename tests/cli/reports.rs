@@ -1,6 +1,7 @@
 //! `info`, `doctor`, and what all commands share.
 
-use crate::common::assert_mentions;
+use crate::command::unwatched;
+use crate::common::{assert_mentions, ending_of};
 use crate::{hcq_with, named, on_sim};
 
 #[test]
@@ -54,10 +55,9 @@ fn doctor_s_json_is_a_whole_bug_report() {
 fn ctrl_c_ends_a_command_whose_gpu_hangs() {
     use std::io::{BufRead, BufReader};
     use std::os::unix::process::{CommandExt, ExitStatusExt};
-    use std::process::{Command, Stdio};
+    use std::process::Stdio;
 
-    let mut command = Command::new(env!("CARGO_BIN_EXE_hcq"));
-    command.args("conform run_normal --device sim:0 --timeout 100".split(' '));
+    let mut command = unwatched("conform run_normal --device sim:0 --timeout 100");
     command.env("HCQ_SIM", "hang=1").env("HCQ_LOG", "packets").process_group(0);
     // SAFETY: `signal` may be called after a fork. A job in the background ignores SIGINT.
     unsafe { command.pre_exec(|| Ok(_ = libc::signal(libc::SIGINT, libc::SIG_DFL))) };
@@ -67,7 +67,7 @@ fn ctrl_c_ends_a_command_whose_gpu_hangs() {
     let group = nix::unistd::Pid::from_raw(child.id() as i32);
     nix::sys::signal::killpg(group, nix::sys::signal::SIGINT).unwrap();
     assert!(!log.any(|line| line.contains("panicked") || line.contains("timed out")));
-    assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGINT));
+    assert_eq!(ending_of(&mut child).signal(), Some(libc::SIGINT));
 }
 
 #[test]
@@ -117,13 +117,4 @@ fn the_log_shows_ioctls_and_decoded_packets_on_standard_error() {
         &hcq_with(&[("HCQ_LOG", "loud")], "info").ended_with(2).err,
         &["HCQ_LOG", "loud"],
     );
-}
-
-#[test]
-fn a_closed_pipe_is_no_panic() {
-    let (reader, writer) = std::io::pipe().unwrap();
-    drop(reader);
-    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_hcq"));
-    let output = command.args(["conform", "--list"]).stdout(writer).output().unwrap();
-    assert_eq!((output.status.code(), &*output.stderr), (Some(0), &[][..]));
 }

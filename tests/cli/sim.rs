@@ -1,6 +1,8 @@
 //! `hcq sim`, and through it the driver's Linux side. Where the system forbids the mechanism the
 //! tests are skipped, with the reason.
 
+#[path = "../common/command.rs"]
+mod command;
 #[path = "../common/mod.rs"]
 mod common;
 mod sim_guests;
@@ -9,15 +11,14 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::time::Instant;
 
-use common::{MOMENT, PATIENCE, assert_mentions, eventually};
+use command::{HCQ, Run, assert_suite_passed, unwatched, watched};
+use common::{assert_mentions, ending_of, eventually};
 use libtest_mimic::{Arguments, Completion, Trial};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use sim_guests::GUEST;
 
-const HCQ: &str = env!("CARGO_BIN_EXE_hcq");
 const FORBIDDEN: &str = "this system does not let a program be run on the virtual GPU";
 
 macro_rules! named {
@@ -49,7 +50,8 @@ fn main() {
         the_trace_has_ioctls_and_packets,
         failures_of_its_own_are_explained,
     ];
-    let refusal = Some(sim("", &["true"]).err).filter(|err| err.contains(FORBIDDEN));
+    let refusal =
+        Some(sim("", &["true"]).err).filter(|err| err.contains(FORBIDDEN) && !system_allows_it());
     let trials = tests.map(|(name, test)| {
         let refusal = refusal.clone();
         Trial::ignorable_test(name, move || match refusal {
@@ -63,34 +65,38 @@ fn main() {
     libtest_mimic::run(&Arguments::from_args(), trials.into()).exit();
 }
 
-struct Run {
-    status: ExitStatus,
-    out: String,
-    err: String,
-}
-
-impl Run {
-    /// Gives standard output.
-    #[track_caller]
-    fn clean(self) -> String {
-        assert_eq!((self.status.code(), &*self.err), (Some(0), ""), "{}", self.out);
-        self.out
-    }
+/// Whether the system allows what `hcq sim` needs. It is found out without `hcq`, whose refusal
+/// might come from a bug in its own filter.
+fn system_allows_it() -> bool {
+    let takes_a_filter = || {
+        let code = (libc::BPF_RET | libc::BPF_K) as u16;
+        let mut allow = libc::sock_filter { code, jt: 0, jf: 0, k: libc::SECCOMP_RET_ALLOW };
+        let program = libc::sock_fprog { len: 1, filter: &mut allow };
+        let flags =
+            libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+        let _ = nix::sys::prctl::set_no_new_privs();
+        // SAFETY: the call copies the program, which allows everything and binds only this thread.
+        let listener = unsafe {
+            libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program)
+        };
+        listener >= 0 && nix::unistd::close(listener as i32).is_ok()
+    };
+    let yama = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    let highest_scope = if nix::unistd::geteuid().is_root() { 2 } else { 1 };
+    cfg!(any(target_arch = "x86_64", target_arch = "aarch64"))
+        && yama.trim().parse().unwrap_or(0) <= highest_scope
+        && std::fs::File::options().read(true).write(true).open("/proc/self/mem").is_ok()
+        && std::thread::spawn(takes_a_filter).join().unwrap()
 }
 
 fn command(flags: &str, program: &[&str]) -> Command {
-    let mut command = Command::new(HCQ);
-    command.env_remove("HCQ_SIM").env_remove("HCQ_LOG").env("LC_ALL", "C");
-    command.env("TESTS", std::env::current_exe().unwrap());
-    command.arg("sim").args(flags.split_whitespace()).arg("--").args(program);
+    let mut command = unwatched(&format!("sim {flags} --"));
+    command.env("LC_ALL", "C").env("TESTS", std::env::current_exe().unwrap()).args(program);
     command
 }
 
 fn sim(flags: &str, program: &[&str]) -> Run {
-    let mut command = assert_cmd::Command::from_std(command(flags, program));
-    let output = command.timeout(5 * PATIENCE).output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    Run { status: output.status, out: text(output.stdout), err: text(output.stderr) }
+    Run::of(&mut watched(command(flags, program)))
 }
 
 fn shell(script: &str) -> Run {
@@ -114,17 +120,12 @@ fn signal(child: &mut Child, signal: Signal) -> ExitStatus {
     ending_of(child)
 }
 
-fn ending_of(child: &mut Child) -> ExitStatus {
-    eventually(|| child.try_wait().unwrap().is_some());
-    child.wait().unwrap()
-}
-
-fn conform(flags: &str) {
+fn conform(flags: &str, skipped: &[&str]) {
     let out =
         sim(flags, &[HCQ, "conform", "--device", "amd:0", "--json", "--timeout", "60"]).clean();
     let report: serde_json::Value = serde_json::from_str(&out).unwrap();
     assert_eq!((&report["device"], &report["virtual"]), (&"amd:0".into(), &true.into()));
-    assert!(report["passed"].as_u64().unwrap() >= 30, "{out}");
+    assert_suite_passed(&report, &[skipped, &["copy_past_4_gib"]].concat());
 }
 
 /// As on a card, they stop the very device that was named.
@@ -138,19 +139,20 @@ fn destructive_tests_get_a_new_process_each() {
 }
 
 fn conform_on_the_latest_linux() {
-    conform("");
+    conform("", &[]);
 }
 
 fn conform_on_linux_6_12() {
-    conform("--kernel 6.12");
+    conform("--kernel 6.12", &[]);
 }
 
 fn conform_on_linux_6_1() {
-    conform("--kernel 6.1");
+    conform("--kernel 6.1", &[]);
 }
 
 fn conform_with_a_small_bar() {
-    conform("--small-bar");
+    let peers = ["cross_device_copy_bandwidth", "peer_copy", "peer_copy_to_kernel", "peer_kernel"];
+    conform("--small-bar", &peers);
 }
 
 fn ordinary_tools_see_the_files() {
@@ -185,16 +187,12 @@ fn ending_children_fail_no_call() {
 }
 
 fn no_process_is_left_behind() {
-    let orphan = shell("(sleep 600 & echo $!; wait) & sleep 1").clean();
+    let orphan = shell("{ (sleep 600 & echo $!; wait) & } | head -n 1").clean();
     assert!(!Path::new("/proc").join(orphan.trim()).exists());
 
     let (mut child, program) = started("echo $$; exec sleep 600");
     signal(&mut child, Signal::SIGKILL);
-    let began = Instant::now();
-    while std::fs::read_link(format!("/proc/{program}/exe")).is_ok() {
-        assert!(began.elapsed() < PATIENCE, "the program outlived its supervisor");
-        std::thread::sleep(MOMENT);
-    }
+    eventually(|| std::fs::read_link(format!("/proc/{program}/exe")).is_err());
 }
 
 fn an_exit_or_an_exec_frees_what_a_process_had() {

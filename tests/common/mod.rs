@@ -2,6 +2,10 @@
 
 #![allow(dead_code, reason = "each test program uses a part")]
 
+use std::collections::HashMap;
+use std::ops::Deref;
+use std::process::{Child, ExitStatus};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
@@ -15,12 +19,58 @@ pub const MOMENT: Duration = Duration::from_millis(30);
 
 pub const SUITE: &[u8] = include_bytes!("../../kernels/suite.hsaco");
 
-/// The first GPU of a new machine. When dropped, it fails the test if any rule was broken that the
-/// test has not claimed with [`Rig::expect_report`].
+/// When dropped, fails the test if any rule was broken that the test has not claimed. As the last
+/// field of a struct it sees the teardown of the others too.
+struct Referee {
+    machine: Machine,
+    claimed: usize,
+}
+
+impl Drop for Referee {
+    fn drop(&mut self) {
+        let unclaimed = &self.machine.reports()[self.claimed..];
+        assert!(std::thread::panicking() || unclaimed.is_empty(), "broken rules: {unclaimed:#?}");
+    }
+}
+
+/// A new machine on which no GPU is open yet, and no rule may be broken unclaimed.
+pub struct CheckedPlatform {
+    platform: Platform,
+    referee: Referee,
+}
+
+impl CheckedPlatform {
+    pub fn new(config: Config) -> Self {
+        let platform = Platform::new_sim(config).unwrap();
+        let referee = Referee { machine: platform.machine().unwrap().clone(), claimed: 0 };
+        Self { platform, referee }
+    }
+
+    /// Claims the next report, which must contain `text`, and no other.
+    #[track_caller]
+    pub fn expect_report(&mut self, text: &str) {
+        let reports = self.referee.machine.reports();
+        let next = reports.get(self.referee.claimed).map(ToString::to_string);
+        let found = !text.is_empty() && next.is_some_and(|next| next.contains(text));
+        assert!(found, "{text:?} is not in report {} of {reports:#?}", self.referee.claimed);
+        self.referee.claimed += 1;
+    }
+}
+
+impl Deref for CheckedPlatform {
+    type Target = Platform;
+
+    fn deref(&self) -> &Platform {
+        &self.platform
+    }
+}
+
+/// The first GPU of a [`CheckedPlatform`].
 pub struct Rig {
     pub gpu: Device,
     pub machine: Machine,
-    claimed_reports: usize,
+    /// Last, so that it is dropped after the device.
+    platform: CheckedPlatform,
 }
 
 impl Rig {
@@ -30,21 +80,33 @@ impl Rig {
     }
 
     pub fn with(config: Config) -> Self {
-        let platform = Platform::new_sim(config).unwrap();
+        let platform = CheckedPlatform::new(config);
         let gpu = platform.open(platform.preferred().unwrap().unwrap()).unwrap();
-        Self { gpu, machine: platform.machine().unwrap().clone(), claimed_reports: 0 }
+        Self { gpu, machine: platform.machine().unwrap().clone(), platform }
     }
 
     pub fn peer(&self) -> Device {
         self.gpu.next_peer().unwrap().unwrap()
     }
 
-    /// Claims the reports so far, of which the first must contain `text`.
+    #[track_caller]
     pub fn expect_report(&mut self, text: &str) {
-        let reports = self.machine.reports();
-        let first = reports.get(self.claimed_reports).map(ToString::to_string);
-        assert!(first.is_some_and(|first| first.contains(text)), "no {text:?} in {reports:?}");
-        self.claimed_reports = reports.len();
+        self.platform.expect_report(text);
+    }
+
+    /// Gives a count of the threads that, from now on, go to sleep in the kernel.
+    pub fn count_sleepers(&self) -> impl Fn() -> usize + use<> {
+        /// A thread that is not waiting may still ask for faults a few times.
+        const CALLS: usize = 4;
+        let calls = Arc::new(Mutex::new(HashMap::<_, usize>::new()));
+        let counted = calls.clone();
+        self.machine.fail_calls(move |name| {
+            let thread = std::thread::current().id();
+            *counted.lock().unwrap().entry(thread).or_default() +=
+                usize::from(name == "WAIT_EVENTS");
+            None
+        });
+        move || calls.lock().unwrap().values().filter(|&&count| count >= CALLS).count()
     }
 
     pub fn buffer<T: Pod>(&self, memory: Memory, data: &[T]) -> Buffer {
@@ -73,13 +135,6 @@ impl Rig {
     }
 }
 
-impl Drop for Rig {
-    fn drop(&mut self) {
-        let unclaimed = &self.machine.reports()[self.claimed_reports..];
-        assert!(std::thread::panicking() || unclaimed.is_empty(), "broken rules: {unclaimed:#?}");
-    }
-}
-
 /// Waits for what must happen.
 #[track_caller]
 pub fn eventually(mut condition: impl FnMut() -> bool) {
@@ -88,6 +143,11 @@ pub fn eventually(mut condition: impl FnMut() -> bool) {
         assert!(began.elapsed() < PATIENCE, "it never happened");
         std::thread::sleep(Duration::from_micros(200));
     }
+}
+
+pub fn ending_of(child: &mut Child) -> ExitStatus {
+    eventually(|| child.try_wait().unwrap().is_some());
+    child.wait().unwrap()
 }
 
 /// Submits a list and waits for it.

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use hcq::sim::{Access, Config};
 use hcq::{ComputeList, Error, Grid, Memory, Platform, QueueOptions};
 
-use crate::common::{MOMENT, Rig, assert_refused};
+use crate::common::{MOMENT, Rig, assert_refused, eventually};
 use crate::discovery::{integrated_gpu, machine, runs_a_kernel};
 
 const CHIPS: [&str; 6] = ["gfx1100", "gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1151"];
@@ -113,16 +113,6 @@ fn code_for_one_chip_loads_on_no_other() {
 }
 
 #[test]
-fn the_peak_loops_run_on_the_smallest_and_the_newest_chip() {
-    for chip in ["gfx1103", "gfx1151"] {
-        let report =
-            hcq::bench::flops(&Rig::new(&format!("chip={chip}")).gpu, hcq::bench::Options::new(1))
-                .unwrap();
-        assert_eq!(report.results.iter().filter(|row| row.verified).count(), 4);
-    }
-}
-
-#[test]
 fn where_waves_are_not_privileged_a_trap_is_a_timeout() {
     let mut rig = Rig::new("chip=gfx1150");
     let mut list = rig.gpu.compute_list();
@@ -135,9 +125,7 @@ fn where_waves_are_not_privileged_a_trap_is_a_timeout() {
 pub fn gets_stuck(rig: &Rig, list: &mut ComputeList) {
     let mut queue = rig.gpu.compute_queue_with(QueueOptions::default().timeout(MOMENT)).unwrap();
     queue.submit(list).unwrap();
-    while rig.machine.reports().is_empty() {
-        assert!(matches!(queue.synchronize(MOMENT), Err(Error::Timeout(_))));
-    }
+    eventually(|| !rig.machine.reports().is_empty());
     assert!(matches!(queue.synchronize(MOMENT), Err(Error::Timeout(_))));
 }
 

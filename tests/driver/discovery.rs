@@ -1,14 +1,14 @@
 //! Finding GPUs and opening them.
 
 use hcq::sim::{Access, Config, GpuConfig};
-use hcq::{Error, Memory, Obstacle, Platform};
+use hcq::{Error, Memory, Obstacle};
 
-use crate::common::{Rig, assert_mentions, assert_refused};
+use crate::common::{CheckedPlatform, Rig, assert_mentions, assert_refused};
 
-pub fn machine(change: impl FnOnce(&mut Config)) -> Platform {
+pub fn machine(change: impl FnOnce(&mut Config)) -> CheckedPlatform {
     let mut config = Config::default();
     change(&mut config);
-    Platform::new_sim(config).unwrap()
+    CheckedPlatform::new(config)
 }
 
 pub fn integrated_gpu(gfx_target_version: u32) -> GpuConfig {
@@ -193,7 +193,6 @@ fn the_runtime_is_enabled_only_if_every_scheduler_that_it_commands_is_awake() {
         machine.fail_calls(move |name| sender.send(name).ok().and(None));
         platform.open(0).unwrap();
         assert_eq!(calls.try_iter().any(|name| name == "RUNTIME_ENABLE"), wanted);
-        assert_eq!(machine.reports(), []);
     }
 }
 
@@ -210,5 +209,4 @@ fn a_device_can_be_opened_again_and_from_many_threads() {
         opened[0].alloc(8, Memory::Device).unwrap().write(0, &[1u64]).unwrap();
     }
     assert_refused(platform.open(2), &["no sim:2", "sim:0, sim:1"]);
-    assert!(platform.machine().unwrap().reports().is_empty());
 }

@@ -4,7 +4,7 @@ use hcq::doctor::{Step, diagnose, facts};
 use hcq::sim::{Access, Config};
 use hcq::{Memory, Platform};
 
-use crate::common::{Rig, assert_mentions};
+use crate::common::{CheckedPlatform, Rig, assert_mentions};
 use crate::discovery::{integrated_gpu, machine};
 
 const STEPS: [&str; 11] = [
@@ -86,7 +86,7 @@ fn the_system_is_checked_in_order() {
 
 #[test]
 fn another_runtime_in_the_process_stops_the_open() {
-    let platform = machine(|config| config.gpus.truncate(1));
+    let mut platform = machine(|config| config.gpus.truncate(1));
     let process = platform.machine().unwrap().process();
     let [kfd, render] =
         ["/dev/kfd", "/dev/dri/renderD128"].map(|path| process.open(path.as_ref()).unwrap());
@@ -102,6 +102,7 @@ fn another_runtime_in_the_process_stops_the_open() {
     for part in ["AMDKFD_IOC_ACQUIRE_VM", &format!("gpu_id: {gpu_id:x}"), "EBUSY"] {
         assert_stops_at(&platform, "open", part, "ROCm");
     }
+    platform.expect_report("acquired through another file");
 }
 
 #[test]
@@ -119,8 +120,9 @@ fn a_gpu_that_is_full_or_broken_stops_a_later_step() {
     assert_stops_at(platform, "queue", "no queue is free", "other programs");
     drop(queues);
 
-    let faulty = machine(|config| config.fault_at_dispatch = Some(1));
+    let mut faulty = machine(|config| config.fault_at_dispatch = Some(1));
     assert_stops_at(&faulty, "dispatch", "memory fault", "dmesg");
+    faulty.expect_report("fault");
 }
 
 #[test]
@@ -155,7 +157,7 @@ fn known_trouble_of_a_gfx1151_is_mentioned() {
         let mut config = Config::from_spec(spec).unwrap();
         let path = "/sys/bus/pci/devices/0000:03:00.0/fw_version/mes_fw_version";
         config.files.insert(path.into(), mes.into());
-        diagnose(&Platform::new_sim(config).unwrap(), None).remove(4).outcome.unwrap()
+        diagnose(&CheckedPlatform::new(config), None).remove(4).outcome.unwrap()
     };
     let bad = topology("chip=gfx1151,kernel=6.12", "0x00000083");
     assert_mentions(&bad, &["MES firmware 0x83", "save area"]);

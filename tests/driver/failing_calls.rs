@@ -10,7 +10,7 @@ use memmap2::MmapMut;
 use nix::errno::Errno;
 use nix::sys::signal::{SigSet, Signal};
 
-use crate::common::{PATIENCE, Rig, SUITE, assert_refused};
+use crate::common::{CheckedPlatform, PATIENCE, Rig, SUITE, assert_refused, eventually};
 use crate::memory::mappings;
 
 /// Makes every kind of call that the driver has. It panics if a result is wrong.
@@ -42,9 +42,7 @@ fn full_run(platform: &Platform) -> Result<()> {
     let before = calls();
     std::thread::scope(|scope| {
         let sleeper = scope.spawn(|| done.wait(2, PATIENCE));
-        while calls() == before {
-            std::thread::yield_now();
-        }
+        eventually(|| calls() != before);
         done.set(2).and(sleeper.join().unwrap())
     })
 }
@@ -168,7 +166,7 @@ fn a_free_is_shielded_from_signals_and_never_made_again() {
 #[test]
 fn each_linux_s_answer_during_a_reset_is_explained() {
     for errno in [libc::EAGAIN, libc::EINVAL] {
-        let platform = Platform::new_sim(Config::default()).unwrap();
+        let platform = CheckedPlatform::new(Config::default());
         platform.machine().unwrap().fail_calls(move |name| (name == "open").then_some(errno));
         assert_refused(platform.open(0), &["resetting", "Try again"]);
     }

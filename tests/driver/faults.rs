@@ -2,7 +2,8 @@
 
 use hcq::{Awaited, Error, Fault, Grid, List, Memory, Queue, QueueOptions};
 
-use crate::common::{MOMENT, PATIENCE, Rig, assert_mentions, run};
+use crate::common::{MOMENT, PATIENCE, Rig, assert_mentions, eventually, run};
+use crate::memory::mappings;
 
 const UNMAPPED: u64 = 0x1234_5678_9000;
 
@@ -91,7 +92,7 @@ fn an_overrun_past_a_large_buffer_faults() {
     let end = buffers[1].address() + (2 << 20);
     let fault = fault_of(&rig, rig.gpu.compute_queue().unwrap(), rig.add_one_at(end));
     assert!(matches!(fault, Fault::Memory { page, .. } if page == end), "{fault:?}");
-    rig.expect_report("");
+    rig.expect_report(&format!("{end:#x}"));
 }
 
 fn bad_packet(rig: &Rig) -> hcq::ComputeList {
@@ -107,18 +108,14 @@ fn a_bad_packet_is_a_queue_error() {
     let fault = fault_of(&rig, rig.gpu.compute_queue().unwrap(), bad_packet(&rig));
     assert!(matches!(fault, Fault::Queue { code: 16..=23, .. }), "{fault:?}");
     assert_mentions(&fault.to_string(), &["sim:0 compute queue"]);
-    rig.expect_report("");
+    rig.expect_report("c000ee00");
 }
 
 #[test]
 fn where_the_kernel_cannot_report_it_a_bad_packet_times_out() {
     let mut rig = Rig::new("kernel=6.1");
-    let mut queue = rig.gpu.compute_queue_with(QueueOptions::default().timeout(MOMENT)).unwrap();
-    queue.submit(&mut bad_packet(&rig)).unwrap();
-    while rig.machine.reports().is_empty() {
-        assert!(matches!(queue.synchronize(MOMENT), Err(Error::Timeout(_))));
-    }
-    rig.expect_report("");
+    crate::chips::gets_stuck(&rig, &mut bad_packet(&rig));
+    rig.expect_report("c000ee00");
 }
 
 /// Linux 6.1 does not say which GPU it was, so there both count as stopped.
@@ -127,9 +124,10 @@ fn a_reset_wakes_a_sleeping_waiter() {
     for (kernel, spares_the_peer) in [("6.1", false), ("6.12", true), ("latest", true)] {
         let rig = Rig::new(&format!("kernel={kernel}"));
         let (never, peer) = (rig.gpu.signal(0).unwrap(), rig.peer());
+        let sleepers = rig.count_sleepers();
         let result = std::thread::scope(|scope| {
             let waiter = scope.spawn(|| never.wait(1, PATIENCE));
-            std::thread::sleep(MOMENT);
+            eventually(|| sleepers() == 1);
             // SAFETY: the doorbells stay mapped.
             unsafe { rig.machine.reset_gpu(0) };
             waiter.join().unwrap()
@@ -158,10 +156,17 @@ fn a_trapping_kernel_is_a_typed_fault() {
 fn a_submission_just_after_a_reset_does_not_kill_the_process() {
     let rig = Rig::new("");
     let (mut queue, mut list) = (rig.gpu.copy_queue().unwrap(), rig.gpu.copy_list());
-    let revoked = || std::fs::read_to_string("/proc/self/maps").unwrap().contains("memfd:revoked");
+    // Other tests revoke doorbells too, so only the places of this machine's /dev/kfd count.
+    let kfd = rig.machine.process().open("/dev/kfd".as_ref()).unwrap();
+    let inode = format!(" {} ", nix::sys::stat::fstat(kfd).unwrap().st_ino);
+    let places_of = |text: &str| -> Vec<_> {
+        let found = mappings().into_iter().filter(|(_, line, _)| line.contains(text));
+        found.map(|(range, ..)| range).collect()
+    };
+    let own = places_of(&inode);
     // SAFETY: the doorbells stay mapped.
     unsafe { rig.machine.reset_gpu(0) };
-    assert!(revoked());
+    assert!(places_of("memfd:revoked").iter().any(|place| own.contains(place)));
     queue.submit(&mut list).unwrap();
     let result = queue.synchronize(PATIENCE);
     assert!(matches!(result, Err(Error::Fault { fault: Fault::Reset { .. }, .. })), "{result:?}");
@@ -210,7 +215,7 @@ fn the_fault_of_the_gpu_that_was_to_signal_ends_a_wait_and_shows_in_other_timeou
         &rig.peer().signal(0).unwrap().wait(1, MOMENT).unwrap_err().to_string(),
         &["sim:0 compute", "memory fault"],
     );
-    rig.expect_report("");
+    rig.expect_report("0x123456789");
 }
 
 #[test]

@@ -2,6 +2,8 @@
 //!
 //! A name that starts with `f` and a number is that row of the table in `docs/testing.md`.
 
+#[cfg(feature = "cli")]
+mod benchmarks;
 mod chips;
 #[path = "../common/mod.rs"]
 mod common;

@@ -2,7 +2,7 @@
 
 use hcq::{Awaited, Error, Grid, List, Memory, Queue, QueueOptions};
 
-use crate::common::{MOMENT, PATIENCE, Rig, assert_refused, run};
+use crate::common::{MOMENT, PATIENCE, Rig, assert_refused, eventually, run};
 
 const RING_BYTES: u64 = 4096;
 
@@ -17,6 +17,7 @@ fn flood<K>(rig: &Rig, mut queue: Queue<K>, mut record: impl FnMut(u32) -> List<
     while written < 10 * RING_BYTES {
         let stall = rig.machine.hold_engines();
         let timeout = loop {
+            assert!(u64::from(lists) < 10 * RING_BYTES, "the ring never fills");
             match queue.submit(&mut record(lists)) {
                 Ok(()) => lists += 1,
                 Err(Error::Timeout(timeout)) => break timeout,
@@ -128,12 +129,12 @@ fn f9_eight_threads_finish_their_copies_while_interrupts_are_lost() {
         let rig = &Rig::new(&format!("kernel={kernel}"));
         rig.machine.lose_interrupts(true);
         // Stalled at first, so that every thread has gone to sleep when its signal comes.
-        let stall = rig.machine.hold_engines();
+        let (stall, sleepers) = (rig.machine.hold_engines(), rig.count_sleepers());
         std::thread::scope(|scope| {
             for thread in 0..8 {
                 scope.spawn(move || copy_in_rounds(rig, thread));
             }
-            std::thread::sleep(MOMENT);
+            eventually(|| sleepers() == 8);
             drop(stall);
         });
     }
@@ -164,21 +165,27 @@ fn a_long_wait_sleeps_in_the_kernel_without_spinning() {
         let before = rig.machine.counters().calls;
         assert!(signal.wait(2, 10 * MOMENT).is_err());
         let calls = rig.machine.counters().calls - before;
-        assert!((2..40).contains(&calls), "{calls} calls");
+        assert!(calls < 40, "{calls} calls");
+        let sleepers = rig.count_sleepers();
+        std::thread::scope(|scope| {
+            scope.spawn(|| signal.wait(2, PATIENCE).unwrap());
+            eventually(|| sleepers() == 1);
+            signal.set(2).unwrap();
+        });
     }
 }
 
 #[test]
 fn the_longest_timeout_does_not_overflow() {
     let rig = Rig::new("");
-    let signal = rig.gpu.signal(0).unwrap();
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            std::thread::sleep(MOMENT);
-            signal.set(1).unwrap();
-        });
-        signal.wait(1, std::time::Duration::MAX).unwrap();
-    });
+    let (signal, sleepers) = (rig.gpu.signal(0).unwrap(), rig.count_sleepers());
+    // Not scoped, so that a failure does not wait for it.
+    let awaited = signal.clone();
+    let waiter = std::thread::spawn(move || awaited.wait(1, std::time::Duration::MAX));
+    eventually(|| sleepers() == 1);
+    signal.set(1).unwrap();
+    eventually(|| waiter.is_finished());
+    waiter.join().unwrap().unwrap();
 }
 
 #[test]

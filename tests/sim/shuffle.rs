@@ -119,7 +119,10 @@ fn a_host_that_expects_the_interrupt_with_the_write() {
         let (queue, event) =
             (client.queue(SDMA), client.create_event(SIGNAL_EVENT, false, 0).unwrap());
         queue.start(&queue.wake(client.mailbox(event), event));
+        // Without a sleep, in which the interrupt would catch up.
+        let began = std::time::Instant::now();
         while !queue.is_done() {
+            assert!(began.elapsed() < DEADLINE);
             std::thread::yield_now();
         }
         if cured {

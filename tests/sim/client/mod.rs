@@ -37,7 +37,7 @@ pub const SIGNAL_EVENT: u32 = 0;
 pub const HARDWARE_EVENT: u32 = 3;
 pub const MEMORY_EVENT: u32 = 8;
 
-const DEADLINE: Duration = Duration::from_secs(60);
+pub const DEADLINE: Duration = Duration::from_secs(60);
 
 /// One entry of `WAIT_EVENTS` (E7).
 pub type EventEntry = [u32; 12];

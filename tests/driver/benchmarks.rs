@@ -1,0 +1,35 @@
+//! The benchmarks break no rule. `tests/cli/bench.rs` has their rows and their text.
+
+use hcq::bench::{self, CopyOptions, Options};
+
+use crate::common::Rig;
+
+#[test]
+fn every_copy_row_keeps_the_rules() {
+    for (spec, rows) in [("", 11), ("kernel=6.1", 11), ("no-peer", 10), ("small-bar", 10)] {
+        let rig = Rig::new(spec);
+        let mut options = CopyOptions::new(&rig.gpu);
+        (options.sizes, options.iterations) = (vec![1, 4099, 1 << 20], 2);
+        options.peer = Some(rig.peer());
+        let report = bench::copy(&rig.gpu, &options, |_, _| {}).unwrap();
+        assert_eq!(report.results.iter().filter(|row| row.verified).count(), 3 * rows, "{spec}");
+    }
+}
+
+#[test]
+fn every_latency_row_keeps_the_rules() {
+    for spec in ["", "kernel=6.1,small-bar"] {
+        let rig = Rig::new(spec);
+        let report = bench::latency(&rig.gpu, Options::new(1)).unwrap();
+        assert_eq!(report.results.iter().filter(|row| row.verified).count(), 4, "{spec}");
+    }
+}
+
+#[test]
+fn the_peak_loops_run_on_the_smallest_and_the_newest_chip() {
+    for chip in ["gfx1103", "gfx1151"] {
+        let rig = Rig::new(&format!("chip={chip}"));
+        let report = bench::flops(&rig.gpu, Options::new(1)).unwrap();
+        assert_eq!(report.results.iter().filter(|row| row.verified).count(), 4);
+    }
+}
