@@ -24,6 +24,7 @@
 //! This module uses nothing else in the crate and has its own constants, so that one mistake
 //! cannot be made on both sides and pass.
 
+mod bits;
 mod chip;
 mod config;
 mod engine;
@@ -35,6 +36,7 @@ mod machine;
 mod memory;
 mod monitor;
 mod process;
+mod random;
 mod supervisor;
 mod sync;
 

@@ -12,11 +12,6 @@ pub struct Fields<'a> {
 
 pub type Decoded<T = ()> = Result<T, Report>;
 
-/// The field from bit `high` down to bit `low`.
-pub fn bits(dword: u32, high: u32, low: u32) -> u32 {
-    dword >> low & u32::MAX >> (31 - (high - low))
-}
-
 impl Fields<'_> {
     pub fn error(&self, problem: impl std::fmt::Display) -> Report {
         Report::error(self.rule, format!("{} {problem}", self.name))

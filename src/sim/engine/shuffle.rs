@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use crate::sim::random::Random;
 use crate::sim::sync::lock;
 
 /// Delays are spread evenly over the powers of two up to these, in microseconds.
@@ -15,19 +16,15 @@ const STEPS_PER_STALL: u64 = 32;
 pub struct Shuffle(Mutex<State>);
 
 struct State {
-    random: u64,
+    random: Random,
     stalled_until: Instant,
     /// The contexts of interrupts on their way, and when each arrives.
     interrupts: VecDeque<(u32, Instant)>,
 }
 
 impl State {
-    /// SplitMix64, written out so that a seed means the same in every build.
     fn below(&mut self, limit: u64) -> u64 {
-        self.random = self.random.wrapping_add(0x9E37_79B9_7F4A_7C15);
-        let mixed = (self.random ^ self.random >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94D0_49BB_1331_11EB);
-        (mixed ^ mixed >> 31) % limit
+        self.random.next() % limit
     }
 
     fn later(&mut self, bits: u64) -> Instant {
@@ -37,10 +34,12 @@ impl State {
 
 impl Shuffle {
     pub fn new(seed: u64, queue: u32) -> Self {
-        let interrupts = VecDeque::new();
-        let mut state = State { random: seed, stalled_until: Instant::now(), interrupts };
-        state.random = state.below(u64::MAX) ^ u64::from(queue);
-        Self(Mutex::new(state))
+        let random = Random(Random(seed).next() ^ u64::from(queue));
+        Self(Mutex::new(State {
+            random,
+            stalled_until: Instant::now(),
+            interrupts: VecDeque::new(),
+        }))
     }
 
     pub(super) fn below(&self, limit: u64) -> u64 {

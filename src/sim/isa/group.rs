@@ -1,11 +1,11 @@
 //! A work-group: its waves, their LDS and their barrier.
 
-use super::bits::{bit, field, ones};
 use super::code::Code;
 use super::execute::{Pause, Unit};
 use super::launch::{Launch, MAX_USER_SGPRS};
 use super::stop::{Cause, Site, Stop};
 use super::wave::{LANES, Row, State, Wave, sgpr};
+use crate::sim::bits::{bit, field, ones};
 
 /// Instructions that a wave may run before the next one of its group does, since one may be
 /// spinning on a flag that another sets.

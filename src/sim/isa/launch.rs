@@ -1,14 +1,14 @@
 //! What the registers of a dispatch mean for its waves.
 
-use super::bits::{bit, field};
 use super::dispatch::Dispatch;
 use super::float::Mode;
 use super::memory::{Access, Memory};
 use super::stop::Cause;
 use super::waits::Finding;
+use crate::sim::bits::{bit, field};
 
 const MAX_GROUP_ITEMS: u64 = 1024;
-const MAX_LDS_BYTES: u32 = 65536;
+pub const MAX_LDS_BYTES: u32 = 65536;
 const WAVES_PER_COMPUTE_UNIT: u32 = 32;
 pub const MAX_USER_SGPRS: usize = 16;
 

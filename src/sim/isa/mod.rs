@@ -9,7 +9,6 @@
 //! docs/interpreter.md describes the design and where the model departs from the hardware.
 
 mod access;
-mod bits;
 mod code;
 mod decode;
 mod dispatch;
@@ -34,5 +33,6 @@ mod worker;
 pub(super) use access::{Footprint, Touched};
 pub(super) use dispatch::{Dispatch, GroupSize};
 pub(super) use interpreter::{Interpreter, Options, Progress};
+pub(super) use launch::MAX_LDS_BYTES;
 pub(super) use memory::{Access, Memory, PageFault, Window};
 pub(super) use stop::{Cause, Stop};

@@ -2,10 +2,10 @@
 
 use std::ops::{Deref, DerefMut};
 
-use super::bits::{bit, join};
 use super::float::Mode;
 use super::instruction::Source;
 use super::waits::Counters;
+use crate::sim::bits::{bit, join};
 
 /// Lanes that execute together. A wave64 runs as two such halves, as it does on the hardware.
 pub const LANES: usize = 32;

@@ -50,8 +50,7 @@ impl Microcode {
 
     /// Waits for the waves (P13).
     pub fn barrier(&mut self) {
-        const CS_PARTIAL_FLUSH: u32 = 0x407;
-        self.packet(opcodes::EVENT_WRITE, &[CS_PARTIAL_FLUSH]);
+        self.packet(opcodes::EVENT_WRITE, &[opcodes::CS_PARTIAL_FLUSH]);
     }
 
     /// The caches below the L2 write through (P16).

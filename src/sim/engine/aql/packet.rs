@@ -1,6 +1,8 @@
 //! Decodes AQL packets. It knows nothing of rings or memory.
 
-use crate::sim::engine::fields::{Decoded, Fields, bits};
+use crate::sim::bits::field;
+use crate::sim::engine::fields::{Decoded, Fields};
+use crate::sim::isa::MAX_LDS_BYTES;
 
 pub const PACKET_DWORDS: usize = 16;
 /// The type of a slot that holds no packet.
@@ -86,10 +88,10 @@ pub fn decode(dwords: &[u32; PACKET_DWORDS]) -> Decoded<Packet> {
     let header = dwords[0];
     let scope = |low| {
         let scopes = [Scope::None, Scope::Agent, Scope::System];
-        let found = scopes.get(bits(header, low + 1, low) as usize).copied();
+        let found = scopes.get(field(header, low + 1, low) as usize).copied();
         found.ok_or_else(|| fields.error("has the reserved fence scope 3"))
     };
-    let body = match (bits(header, 7, 0), bits(header, 23, 16)) {
+    let body = match (field(header, 7, 0), field(header, 23, 16)) {
         (DISPATCH, _) => Body::Dispatch(launch(&fields)?),
         (kind @ (BARRIER_AND | BARRIER_OR), _) => Body::Barrier {
             all: kind == BARRIER_AND,
@@ -112,7 +114,7 @@ pub fn decode(dwords: &[u32; PACKET_DWORDS]) -> Decoded<Packet> {
         }
         (kind, _) => return Err(fields.error(format_args!("has the unsupported type {kind}"))),
     };
-    let barrier = bits(header, 8, 8) != 0;
+    let barrier = field(header, 8, 8) != 0;
     Ok(Packet {
         barrier,
         acquire: scope(9)?,
@@ -123,16 +125,15 @@ pub fn decode(dwords: &[u32; PACKET_DWORDS]) -> Decoded<Packet> {
 }
 
 fn launch(fields: &Fields<'_>) -> Decoded<Launch> {
-    const MAX_LDS_BYTES: u32 = 65536;
     let dwords = fields.dwords;
-    if bits(dwords[0], 17, 16) == 0 {
+    if field(dwords[0], 17, 16) == 0 {
         return Err(fields.error("has no dimensions"));
     }
     if dwords[7] > MAX_LDS_BYTES {
         return Err(fields.error(format_args!("asks for {} bytes of LDS", dwords[7])));
     }
     Ok(Launch {
-        group_size: [bits(dwords[1], 15, 0), bits(dwords[1], 31, 16), bits(dwords[2], 15, 0)],
+        group_size: [field(dwords[1], 15, 0), field(dwords[1], 31, 16), field(dwords[2], 15, 0)],
         grid: [dwords[3], dwords[4], dwords[5]],
         private_bytes: dwords[6],
         lds_bytes: dwords[7],

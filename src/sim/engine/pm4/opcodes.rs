@@ -51,3 +51,6 @@ pub fn unmodelled(opcode: u32) -> Option<&'static str> {
         _ => return None,
     })
 }
+
+/// The body of the `EVENT_WRITE` that waits for earlier dispatches (P13).
+pub const CS_PARTIAL_FLUSH: u32 = 0x407;

@@ -1,7 +1,8 @@
 //! Decodes PM4 packets. It knows nothing of rings or memory.
 
 use super::opcodes;
-use crate::sim::engine::fields::{CACHE_CONTROL_BITS, Decoded, Fields, bits};
+use crate::sim::bits::field;
+use crate::sim::engine::fields::{CACHE_CONTROL_BITS, Decoded, Fields};
 use crate::sim::engine::stream::Frame;
 use crate::sim::engine::wait::{Comparison, Wait};
 use crate::sim::memory::Width;
@@ -68,10 +69,10 @@ pub fn frame(dwords: &[u32]) -> Decoded<Frame> {
     if header == 0 {
         return Err(Report::error("P2", "a zero dword is no PM4 packet"));
     }
-    if bits(header, 31, 30) != 3 {
+    if field(header, 31, 30) != 3 {
         return Err(Report::error("P1", "a header is not of type 3"));
     }
-    let (count, opcode) = (bits(header, 29, 16), bits(header, 15, 8));
+    let (count, opcode) = (field(header, 29, 16), field(header, 15, 8));
     Ok(match opcode {
         opcodes::NOP if count == NO_BODY => Frame::whole(1),
         opcodes::NOP => Frame::header_only(count + 2),
@@ -83,7 +84,7 @@ pub fn frame(dwords: &[u32]) -> Decoded<Frame> {
 pub fn decode(dwords: &[u32]) -> Decoded<Packet<'_>> {
     let fields = |name, rule| Fields { name, rule, dwords };
     fields("the header", "P1").dword(0, HEADER_BITS)?;
-    match bits(dwords[0], 15, 8) {
+    match field(dwords[0], 15, 8) {
         opcodes::NOP => Ok(Packet::Nop),
         opcodes::SET_SH_REG => set_registers(fields("SET_SH_REG", "P3")),
         opcodes::DISPATCH_DIRECT => dispatch(fields("DISPATCH_DIRECT", "P9")),
@@ -116,11 +117,10 @@ fn dispatch(fields: Fields<'_>) -> Decoded<Packet<'_>> {
 }
 
 fn event_write(fields: Fields<'_>) -> Decoded<Packet<'_>> {
-    const CS_PARTIAL_FLUSH: u32 = 0x407;
     const OFFLOAD: u32 = 1 << 31;
     fields.exactly(2)?;
     match fields.dwords[1] & !OFFLOAD {
-        CS_PARTIAL_FLUSH => Ok(Packet::PartialFlush),
+        opcodes::CS_PARTIAL_FLUSH => Ok(Packet::PartialFlush),
         event => Err(fields.error(format_args!("sends {event:#x}, not CS_PARTIAL_FLUSH"))),
     }
 }
@@ -151,22 +151,22 @@ fn release_mem(fields: Fields<'_>) -> Decoded<Packet<'_>> {
     }
     let fields = Fields { rule: "P17", ..fields };
     let select = fields.dword(2, SELECT_BITS)?;
-    let (data, alignment) = match bits(select, 31, 29) {
+    let (data, alignment) = match field(select, 31, 29) {
         0 => (None, 1),
         1 => (Some(ReleaseData::Value(Width::Dword, fields.dwords[5].into())), 4),
         2 => (Some(ReleaseData::Value(Width::Qword, fields.qword(5))), 8),
         3 => (Some(ReleaseData::Clock), 8),
         other => return Err(fields.error(format_args!("has the unmodelled data select {other}"))),
     };
-    let interrupt = match bits(select, 26, 24) {
+    let interrupt = match field(select, 26, 24) {
         0 | 3 => None,
         1 if data.is_some() => return Err(fields.error("may interrupt before its data is written")),
         1 | 2 => Some(fields.dwords[7]),
         other => return Err(fields.error(format_args!("has the interrupt select {other}"))),
     };
-    let confirmed = matches!(bits(select, 26, 24), 2 | 3);
+    let confirmed = matches!(field(select, 26, 24), 2 | 3);
     let actions = fields.dwords[1];
-    let cache_control = bits(actions, 15, 14) << 8 | bits(actions, 21, 20) << 14;
+    let cache_control = field(actions, 15, 14) << 8 | field(actions, 21, 20) << 14;
     let address = fields.address(3, alignment)?;
     Ok(Packet::ReleaseMem(Release { address, data, confirmed, interrupt, cache_control }))
 }
@@ -179,7 +179,7 @@ fn write_data(fields: Fields<'_>) -> Decoded<Packet<'_>> {
 
     fields.at_least(5)?;
     let control = fields.dword(1, 0xF00 | ONE_ADDRESS | CONFIRM | CACHE_POLICY)?;
-    let target = bits(control, 11, 8);
+    let target = field(control, 11, 8);
     if !matches!(target, TO_L2 | TO_MEMORY) {
         return Err(fields.error(format_args!("has destination {target}, which is not memory")));
     }

@@ -4,8 +4,8 @@ use super::indirect::IndirectBuffer;
 use super::packet::{self, Packet};
 use super::pipe::Pipe;
 use super::registers::{RSRC2_SCRATCH, Registers};
+use crate::sim::bits::field;
 use crate::sim::engine::QueueError;
-use crate::sim::engine::fields::bits;
 use crate::sim::engine::queue::Processor;
 use crate::sim::engine::ring::Ring;
 use crate::sim::engine::stream::Stream;
@@ -170,7 +170,7 @@ impl CommandProcessor {
             return Ok(());
         }
         if dispatch.rsrc2 & RSRC2_SCRATCH != 0 {
-            let (base, stride) = (dispatch.scratch_base, bits(dispatch.tmpring_size, 26, 12));
+            let (base, stride) = (dispatch.scratch_base, field(dispatch.tmpring_size, 26, 12));
             let earlier = self.scratch_in_use.replace((base, stride));
             if earlier.is_some_and(|earlier| earlier.0 == base && earlier.1 != stride) {
                 turn.error("P12", "WAVESIZE changes while earlier waves may use the scratch");

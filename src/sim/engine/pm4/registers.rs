@@ -2,7 +2,8 @@
 //!
 //! Offsets and masks are from `gc_11_0_0_offset.h` and `gc_11_0_0_sh_mask.h`.
 
-use crate::sim::engine::fields::{Decoded, bits};
+use crate::sim::bits::field;
+use crate::sim::engine::fields::Decoded;
 use crate::sim::engine::turn::Turn;
 use crate::sim::engine::{PRIVATE_APERTURE, SHARED_APERTURE};
 use crate::sim::gpu::SMALL_VGPR_FILE;
@@ -135,7 +136,7 @@ impl Registers {
         if self.get(RSRC2) & RSRC2_SCRATCH != 0 {
             require("P11", self.unwritten([SCRATCH_BASE_LO, SCRATCH_BASE_LO + 1, TMPRING_SIZE]))?;
         }
-        let user_sgprs = bits(self.get(RSRC2), 5, 1);
+        let user_sgprs = field(self.get(RSRC2), 5, 1);
         if user_sgprs < FEWEST_PADDED_USER_SGPRS {
             require("P6", self.unwritten(USER_DATA..USER_DATA + user_sgprs))?;
         }
@@ -189,11 +190,11 @@ impl Registers {
     /// where the grid ends, not how long it is.
     fn axis(&self, axis: u32, size: u32, initiator: u32) -> (u32, u32, GroupSize) {
         let threads = self.get(NUM_THREAD_X + axis);
-        let full = bits(threads, 15, 0);
+        let full = field(threads, 15, 0);
         let (end, partial) = if initiator & SIZE_IN_ITEMS != 0 {
             (size.div_ceil(full.max(1)), size % full.max(1))
         } else {
-            (size, if initiator & PARTIAL_GROUPS != 0 { bits(threads, 31, 16) } else { 0 })
+            (size, if initiator & PARTIAL_GROUPS != 0 { field(threads, 31, 16) } else { 0 })
         };
         let start = if initiator & START_AT_ZERO != 0 { 0 } else { self.get(START_X + axis) };
         (start, end.saturating_sub(start), GroupSize { full: full as u16, partial: partial as u16 })

@@ -1,6 +1,7 @@
 //! Decodes SDMA packets, after `sdma_v6_0_0_pkt_open.h`. It knows nothing of rings or memory.
 
-use crate::sim::engine::fields::{CACHE_CONTROL_BITS, Decoded, Fields, bits};
+use crate::sim::bits::field;
+use crate::sim::engine::fields::{CACHE_CONTROL_BITS, Decoded, Fields};
 use crate::sim::engine::stream::Frame;
 use crate::sim::engine::wait::{Comparison, Wait};
 use crate::sim::memory::Width;
@@ -45,9 +46,9 @@ const WRITE_COUNT: u32 = 0xF_FFFF;
 /// A packet has no length field, so its opcode must be known to find the next one (S1).
 pub fn frame(dwords: &[u32]) -> Decoded<Frame> {
     let header = dwords[0];
-    let (opcode, sub_opcode) = (bits(header, 7, 0), bits(header, 15, 8));
+    let (opcode, sub_opcode) = (field(header, 7, 0), field(header, 15, 8));
     let len = match (opcode, sub_opcode) {
-        (NOP, 0) => return Ok(Frame::header_only(1 + bits(header, 29, 16))),
+        (NOP, 0) => return Ok(Frame::header_only(1 + field(header, 29, 16))),
         (COPY, 0) => 7,
         (WRITE, 0) => dwords.get(3).map_or(4, |count| 5 + (count & WRITE_COUNT)),
         (FENCE, 0) => 4,
@@ -86,7 +87,7 @@ fn unknown(opcode: u32, sub_opcode: u32) -> Report {
 /// Decodes the dwords that [`frame`] asked for.
 pub fn decode(dwords: &[u32]) -> Decoded<Packet<'_>> {
     let fields = |name, rule| Fields { name, rule, dwords };
-    match bits(dwords[0], 7, 0) {
+    match field(dwords[0], 7, 0) {
         NOP => fields("NOP", "S1").dword(0, 0x3FFF_0000).map(|_| Packet::Nop),
         COPY => copy(fields("COPY", "S2")),
         WRITE => write(fields("WRITE", "S5")),
@@ -97,7 +98,7 @@ pub fn decode(dwords: &[u32]) -> Decoded<Packet<'_>> {
         FILL => fill(fields("CONST_FILL", "S10")),
         TIMESTAMP => timestamp(fields("TIMESTAMP", "S9")),
         CACHE_CONTROL => cache_control(fields("GCR_REQ", "S11")),
-        opcode => Err(unknown(opcode, bits(dwords[0], 15, 8))),
+        opcode => Err(unknown(opcode, field(dwords[0], 15, 8))),
     }
 }
 
@@ -139,8 +140,8 @@ fn poll(fields: Fields<'_>) -> Decoded<Packet<'_>> {
         let flush = (fields.dwords == HDP_FLUSH).then_some(Packet::HdpFlush);
         return flush.ok_or_else(|| Fields { rule: "S12", ..fields }.error(problem));
     }
-    let function = bits(fields.dword(0, OPCODES | 7 << 28 | IN_MEMORY)?, 30, 28);
-    let retries = bits(fields.dword(5, 0x0FFF_FFFF)?, 27, 16);
+    let function = field(fields.dword(0, OPCODES | 7 << 28 | IN_MEMORY)?, 30, 28);
+    let retries = field(fields.dword(5, 0x0FFF_FFFF)?, 27, 16);
     if retries != RETRY_FOR_EVER {
         return Err(fields.warning(format_args!("gives up after {retries} tries")));
     }
@@ -156,7 +157,7 @@ fn poll(fields: Fields<'_>) -> Decoded<Packet<'_>> {
 
 fn atomic(fields: Fields<'_>) -> Decoded<Packet<'_>> {
     const ADD_64: u32 = 47;
-    let operation = bits(fields.dword(0, OPCODES | 0x7F << 25)?, 31, 25);
+    let operation = field(fields.dword(0, OPCODES | 0x7F << 25)?, 31, 25);
     if operation != ADD_64 {
         return Err(fields.error(format_args!("has the unmodelled operation {operation}")));
     }
@@ -167,7 +168,7 @@ fn atomic(fields: Fields<'_>) -> Decoded<Packet<'_>> {
 fn fill(fields: Fields<'_>) -> Decoded<Packet<'_>> {
     const BYTES: u32 = 0;
     const DWORDS: u32 = 2;
-    let size = bits(fields.dword(0, OPCODES | 3 << 30)?, 31, 30);
+    let size = field(fields.dword(0, OPCODES | 3 << 30)?, 31, 30);
     let (pattern, count) = (fields.dwords[3], u64::from(fields.dword(4, COUNT)?));
     match (size, count % 4) {
         (BYTES, _) => {

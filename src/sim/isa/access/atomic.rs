@@ -1,6 +1,6 @@
 //! What the atomic instructions compute (§12.5.1, §13).
 
-use crate::sim::isa::bits::{bit, ones};
+use crate::sim::bits::{bit, ones};
 use crate::sim::isa::float::{Float, Mode, extreme};
 
 /// One lane's operands, zero-extended.

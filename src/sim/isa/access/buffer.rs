@@ -4,7 +4,7 @@ use super::bus::{Addresses, Bus};
 use super::format::Format;
 use super::request::{Action, Loaded, Request};
 use super::vector::MemoryOp;
-use crate::sim::isa::bits::{bit, field};
+use crate::sim::bits::{bit, field};
 use crate::sim::isa::instruction::Source;
 use crate::sim::isa::stop::{Cause, Executed};
 use crate::sim::isa::wave::{LANES, Row, Wave, lanes_where, per_lane};

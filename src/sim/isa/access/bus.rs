@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
 use super::footprint::Footprint;
 use super::request::{Action, Loaded, Request, misaligned_atomic, set_old};
-use crate::sim::isa::bits::{join, sign_extend};
+use crate::sim::bits::{join, sign_extend};
 use crate::sim::isa::host;
 use crate::sim::isa::memory::{Access, Memory, Window};
 use crate::sim::isa::stop::{Cause, Executed};

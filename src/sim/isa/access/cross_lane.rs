@@ -2,7 +2,7 @@
 
 use super::lds;
 use super::request::misaligned_atomic;
-use crate::sim::isa::bits::{bit, field};
+use crate::sim::bits::{bit, field};
 use crate::sim::isa::stop::Executed;
 use crate::sim::isa::wave::{LANES, Row, Wave, each_lane, sgpr};
 

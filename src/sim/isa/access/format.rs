@@ -5,7 +5,7 @@ use std::array;
 use half::f16;
 
 use super::request::Loaded;
-use crate::sim::isa::bits::{field, ones, sign_extend};
+use crate::sim::bits::{field, ones, sign_extend};
 use crate::sim::isa::float::{Float, Mode, exact};
 use crate::sim::isa::wave::{LANES, Row};
 

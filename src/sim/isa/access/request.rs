@@ -1,7 +1,7 @@
 //! One access by the lanes of half a wave, whichever address space serves it.
 
 use super::atomic::{Function, Update};
-use crate::sim::isa::bits::join;
+use crate::sim::bits::join;
 use crate::sim::isa::float::Mode;
 use crate::sim::isa::stop::{Cause, Fault};
 use crate::sim::isa::wave::Row;

@@ -7,7 +7,7 @@ use super::format::Components;
 use super::lds;
 use super::request::{Action, AtomicAction, Loaded, Request};
 use super::scratch::Scratch;
-use crate::sim::isa::bits::{field, join};
+use crate::sim::bits::{field, join};
 use crate::sim::isa::host;
 use crate::sim::isa::instruction::{Part, Source};
 use crate::sim::isa::launch::Launch;

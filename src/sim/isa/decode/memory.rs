@@ -1,11 +1,11 @@
 //! The memory formats (§15.2, §15.6, §15.7, §15.9).
 
 use super::reader::Reader;
+use crate::sim::bits::sign_extend;
 use crate::sim::isa::access::{
     Address, Addressing, BufferAddress, CrossLane, CrossLaneKind, Direction, MemoryMeaning,
     MemoryOp, ScalarLoad, Transfer,
 };
-use crate::sim::isa::bits::sign_extend;
 use crate::sim::isa::instruction::{Op, Type};
 use crate::sim::isa::opcodes::{Encoding, GDS};
 use crate::sim::isa::stop::Cause;

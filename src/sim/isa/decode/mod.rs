@@ -11,10 +11,10 @@ use std::cell::OnceCell;
 use reader::Reader;
 pub use reader::{FIRST_VGPR, Fetch, Registers};
 
-use super::bits::field;
 use super::instruction::{Instruction, Op};
 use super::opcodes::{self, Encoding, Meaning, Opcode};
 use super::stop::Cause;
+use crate::sim::bits::field;
 
 /// Decodes the instruction whose dwords `fetch` reads, and tells which registers it names.
 pub fn decode(fetch: Fetch) -> (Instruction, Registers) {

@@ -4,7 +4,7 @@ use std::ops::BitOrAssign;
 
 use half::f16;
 
-use crate::sim::isa::bits::{bit, field, ones};
+use crate::sim::bits::{bit, field, ones};
 use crate::sim::isa::float::Float;
 use crate::sim::isa::instruction::{Source, Type};
 use crate::sim::isa::stop::Cause;

@@ -2,7 +2,7 @@
 
 use super::lookup;
 use super::reader::{FIRST_VGPR, LITERAL, Reader};
-use crate::sim::isa::bits::{bit, field};
+use crate::sim::bits::{bit, field};
 use crate::sim::isa::instruction::{Op, Part, Source, Type};
 use crate::sim::isa::opcodes::{Encoding, Meaning};
 use crate::sim::isa::stop::Cause;

@@ -4,8 +4,8 @@ pub mod exact;
 
 use half::f16;
 
-use super::bits::{bit, field, ones};
 use super::instruction::Type;
+use crate::sim::bits::{bit, field, ones};
 
 /// The MODE register (§3.4.2).
 #[derive(Clone, Copy, Debug, Default)]

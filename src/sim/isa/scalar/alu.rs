@@ -1,6 +1,6 @@
 //! Scalar arithmetic (§6).
 
-use crate::sim::isa::bits::{bit, field, ones, sign_extend};
+use crate::sim::bits::{bit, field, ones, sign_extend};
 use crate::sim::isa::instruction::{Source, Type};
 use crate::sim::isa::wave::{Wave, sgpr};
 

@@ -1,7 +1,7 @@
 //! Branches, messages, and the other scalar instructions that reach beyond their operands (§5).
 
 use super::hardware_registers;
-use crate::sim::isa::bits::{bit, field};
+use crate::sim::bits::{bit, field};
 use crate::sim::isa::execute::{Flow, Pause, Unit};
 use crate::sim::isa::instruction::Source;
 use crate::sim::isa::opcodes::TRAP_HANDLER;

@@ -1,6 +1,6 @@
 //! `s_getreg` and `s_setreg` (§3.4).
 
-use crate::sim::isa::bits::{bit, field, ones};
+use crate::sim::bits::{bit, field, ones};
 use crate::sim::isa::execute::Unit;
 use crate::sim::isa::wave::{Wave, sgpr};
 

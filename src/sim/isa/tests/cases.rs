@@ -12,7 +12,7 @@
 use half::f16;
 
 use super::machine::Machine;
-use crate::sim::isa::bits::ones;
+use crate::sim::bits::ones;
 use crate::sim::isa::wave::{LANES, sgpr};
 
 fn number(text: &str) -> u64 {

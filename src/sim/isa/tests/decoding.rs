@@ -1,11 +1,12 @@
 //! The decoder against LLVM, opcode by opcode.
 
-use super::machine::{CODE, DATA, Machine, Random, listing};
+use super::machine::{CODE, DATA, Machine, listing};
 use crate::sim::isa::Cause;
 use crate::sim::isa::decode::{FIRST_VGPR, Registers, decode};
 use crate::sim::isa::instruction::{Instruction, Op};
 use crate::sim::isa::waits::each_use;
 use crate::sim::isa::wave::{Row, sgpr};
+use crate::sim::random::Random;
 
 const DISASSEMBLY: &str = include_str!("disassembly.txt");
 

@@ -2,9 +2,10 @@
 
 use half::{bf16, f16};
 
-use super::machine::{Machine, Random};
+use super::machine::Machine;
 use crate::sim::isa::float::{Float, Lane, Mode, exact};
 use crate::sim::isa::wave::LANES;
+use crate::sim::random::Random;
 
 /// A float of any class, often at the edge of the range and often with few bits set.
 fn awkward<T: Float>(random: &mut Random) -> T {

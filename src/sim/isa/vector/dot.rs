@@ -4,7 +4,7 @@ use half::{bf16, f16};
 
 use super::integer::{Integer, fit};
 use super::kernel::{Flushing, Form, Kernel, kernel};
-use crate::sim::isa::bits::{ones, sign_extend};
+use crate::sim::bits::{ones, sign_extend};
 use crate::sim::isa::float::{BrainPair, Float, HalfPair};
 
 /// The kernel of `v_<name>`.

@@ -1,6 +1,6 @@
 //! Data-parallel primitives: the first operand comes from another lane (§7.7).
 
-use crate::sim::isa::bits::{bit, field};
+use crate::sim::bits::{bit, field};
 use crate::sim::isa::wave::{Row, lanes_where};
 
 /// The lanes among which a DPP operand moves.

@@ -1,6 +1,6 @@
 //! Turns a function of one lane into a function of 32.
 
-use crate::sim::isa::bits::join;
+use crate::sim::bits::join;
 use crate::sim::isa::float::{Lane, Mode};
 use crate::sim::isa::host;
 use crate::sim::isa::instruction::Type;

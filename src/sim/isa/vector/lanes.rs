@@ -4,7 +4,7 @@ use super::Kernel;
 use super::dpp::Dpp;
 use super::media::byte_differences;
 use super::pipeline::{VectorOp, Workspace, execute};
-use crate::sim::isa::bits::{field, join};
+use crate::sim::bits::{field, join};
 use crate::sim::isa::instruction::Source;
 use crate::sim::isa::wave::{LANES, Row, Wave, sgpr};
 

@@ -4,7 +4,7 @@ use std::array;
 
 use super::integer::fit;
 use super::kernel::{Context, Kernel, kernel};
-use crate::sim::isa::bits::{bit, field, join};
+use crate::sim::bits::{bit, field, join};
 use crate::sim::isa::float::halves;
 
 /// The kernel of `v_<name>`.

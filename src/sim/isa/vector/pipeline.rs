@@ -4,7 +4,7 @@ use half::f16;
 
 use super::dpp::Dpp;
 use super::kernel::{Context, Flushing, Form, Inputs, Kernel, Outputs};
-use crate::sim::isa::bits::{field, join};
+use crate::sim::bits::{field, join};
 use crate::sim::isa::float::{Float, HalfPair, Lane, Mode};
 use crate::sim::isa::host;
 use crate::sim::isa::instruction::{Part, Source, Type};

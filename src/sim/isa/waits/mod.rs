@@ -14,9 +14,9 @@ pub use summary::Summary;
 #[cfg(test)]
 pub use uses::each_use;
 
-use super::bits::field;
 use super::instruction::Source;
 use super::stop::Stop;
+use crate::sim::bits::field;
 
 /// The counters have six bits, and a wave stalls rather than overflow one.
 const MAX_COUNT: u32 = 63;

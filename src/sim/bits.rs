@@ -6,7 +6,7 @@ pub fn ones(count: u32) -> u64 {
     if count >= 64 { u64::MAX } else { (1 << count) - 1 }
 }
 
-/// Bits `high` down to `low` of `value`, numbered as in the manual.
+/// Bits `high` down to `low` of `value`, numbered as in AMD's manuals.
 #[inline(always)]
 pub fn field(value: impl Into<u64>, high: u32, low: u32) -> u32 {
     (value.into() >> low & ones(high - low + 1)) as u32
