@@ -1,8 +1,8 @@
 //! The threads that run the engines.
 //!
-//! There is a thread for each engine that has had a queue, but only one at a time is on watch:
+//! There is a thread for each engine that has had a queue, but only one at a time is the poller:
 //! it polls every queue and does the short jobs itself. When a job outlasts its turn, that thread
-//! stays with the engine and the next takes over the watch. So engines work in parallel, while an
+//! stays with the engine and the next becomes the poller. So engines work in parallel, while an
 //! idle machine costs one sleeping poller and a spinning client competes with one thread.
 
 use std::io;
@@ -28,8 +28,8 @@ pub struct Pause(Arc<Shared>);
 struct Shared {
     roster: Mutex<Roster>,
     changed: Condvar,
-    /// Held by the thread that is on watch.
-    watch: Mutex<()>,
+    /// Held by the poller.
+    polling: Mutex<()>,
 }
 
 #[derive(Default)]
@@ -51,7 +51,7 @@ struct Entry {
 struct Engine {
     gpu: usize,
     id: EngineId,
-    /// Whether a thread has left the watch to work on it.
+    /// Whether a thread has stopped polling to work on it.
     claimed: AtomicBool,
 }
 
@@ -142,7 +142,7 @@ impl Drop for Round<'_> {
 
 impl Shared {
     fn serve(&self) {
-        while let Some(engine) = self.keep_watch() {
+        while let Some(engine) = self.poll() {
             self.work_off(&engine);
             engine.claimed.store(false, Ordering::SeqCst);
         }
@@ -161,8 +161,8 @@ impl Shared {
     }
 
     /// Polls all queues until one has a long job, and claims that one's engine.
-    fn keep_watch(&self) -> Option<Arc<Engine>> {
-        let _watch = lock(&self.watch);
+    fn poll(&self) -> Option<Arc<Engine>> {
+        let _polling = lock(&self.polling);
         let mut backoff = Backoff::new();
         loop {
             let round = self.begin_round()?;

@@ -3,8 +3,8 @@
 use std::sync::{LazyLock, OnceLock};
 
 use super::access::{self, MemoryMeaning};
-use super::scalar::{self, Control, ScalarKernel};
-use super::vector::{self, Kernel, LaneKind, MatrixKind};
+use super::scalar::{self, Control, ScalarFormula};
+use super::vector::{self, Formula, LaneKind, MatrixKind};
 use super::waits::WaitKind;
 
 /// The instruction formats of §15.
@@ -47,13 +47,13 @@ pub enum Meaning {
     Nothing,
     /// Every access ends at once, so only the check of waits heeds it.
     Wait(WaitKind),
-    Scalar(ScalarKernel),
+    Scalar(ScalarFormula),
     Control(Control),
-    Vector(Kernel),
-    /// The kernel runs on the low halves and on the high halves.
-    Packed(Kernel),
-    /// The kernel, a move, runs in both directions.
-    Swap(Kernel),
+    Vector(Formula),
+    /// The formula runs on the low halves and on the high halves.
+    Packed(Formula),
+    /// The formula, a move, runs in both directions.
+    Swap(Formula),
     Lane(LaneKind),
     Matrix(MatrixKind),
     Memory(MemoryMeaning),

@@ -78,8 +78,8 @@ impl KfdProcess {
             MEMORY => Ok(bytes_of(&self.heaps(gpu)).into()),
             DEV_INFO => {
                 let size = match self.linux() {
-                    Linux::V6_1 => offset_of!(DeviceInfo, since_6_1),
-                    Linux::V6_12 => offset_of!(DeviceInfo, since_6_12),
+                    Linux::V6_1 => offset_of!(DeviceInfo, after_6_1),
+                    Linux::V6_12 => offset_of!(DeviceInfo, after_6_12),
                     Linux::V7_2 => size_of::<DeviceInfo>(),
                 };
                 Ok(bytes_of(&device_info(gpu, self.linux()))[..size].into())

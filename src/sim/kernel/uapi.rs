@@ -245,7 +245,7 @@ plain_structs! {
         high_va_offset: u64,
         high_va_max: u64,
         tiling: [u64; 2],
-        since_6_1: [u64; 9],
-        since_6_12: u64,
+        after_6_1: [u64; 9],
+        after_6_12: u64,
     }
 }

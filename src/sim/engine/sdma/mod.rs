@@ -1,6 +1,6 @@
 //! The copy engines (SDMA 6.0).
 
-mod hazards;
+mod dependences;
 mod packet;
 mod processor;
 mod transfers;

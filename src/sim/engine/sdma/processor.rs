@@ -1,6 +1,6 @@
 //! Carries out the SDMA packets of one queue, in order.
 
-use super::hazards::Hazards;
+use super::dependences::Dependences;
 use super::packet::{self, Packet};
 use super::transfers::{Source, Transfers};
 use crate::sim::engine::queue::Processor;
@@ -17,7 +17,7 @@ pub struct CopyProcessor {
     /// The poll that holds back the next packet.
     poll: Option<Wait>,
     transfers: Transfers,
-    hazards: Hazards,
+    dependences: Dependences,
     /// Room for the packet at hand.
     dwords: Vec<u32>,
 }
@@ -41,8 +41,8 @@ impl Processor for CopyProcessor {
 
 impl CopyProcessor {
     pub fn new(engine: u32) -> Self {
-        let (hazards, dwords) = Default::default();
-        Self { poll: None, transfers: Transfers::new(engine), hazards, dwords }
+        let (dependences, dwords) = Default::default();
+        Self { poll: None, transfers: Transfers::new(engine), dependences, dwords }
     }
 
     fn next_packet(&mut self, turn: &Turn<'_>, ring: &mut Ring) -> Outcome<Step> {
@@ -86,7 +86,7 @@ impl CopyProcessor {
             }
             Packet::Write { to, data } => {
                 let bytes = size_of_val(data) as u64;
-                self.hazards.transfer(turn, to, None, bytes);
+                self.dependences.transfer(turn, to, None, bytes);
                 if let Some(watch) = turn.watch() {
                     watch.write_at_once();
                     watch.overwrite(to, bytes);
@@ -124,13 +124,13 @@ impl CopyProcessor {
     }
 
     fn begin_transfer(&mut self, turn: &Turn<'_>, to: u64, source: Source, bytes: u64) {
-        self.hazards.transfer(turn, to, source.address(), bytes);
+        self.dependences.transfer(turn, to, source.address(), bytes);
         self.transfers.begin(turn, to, source, bytes);
     }
 
     /// The transfers have ended, and nothing later can overtake them (S4).
     fn barrier(&mut self, turn: &Turn<'_>) {
-        self.hazards.barrier();
+        self.dependences.barrier();
         turn.watch().inspect(|watch| watch.drain());
     }
 

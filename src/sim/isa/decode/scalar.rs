@@ -3,7 +3,7 @@
 use super::reader::{LITERAL, Reader};
 use crate::sim::isa::instruction::{Op, Source, Type};
 use crate::sim::isa::opcodes::Encoding;
-use crate::sim::isa::scalar::{Control, ControlOp, Form, ScalarKernel, ScalarOp};
+use crate::sim::isa::scalar::{Control, ControlOp, Form, ScalarFormula, ScalarOp};
 use crate::sim::isa::stop::Cause;
 use crate::sim::isa::waits::{Wait, WaitKind};
 use crate::sim::isa::wave::sgpr;
@@ -11,11 +11,11 @@ use crate::sim::isa::wave::sgpr;
 pub fn arithmetic(
     reader: &mut Reader,
     encoding: Encoding,
-    kernel: ScalarKernel,
+    formula: ScalarFormula,
     name: &str,
 ) -> Result<Op, Cause> {
     let target = reader.field(22, 16);
-    let [first, second] = kernel.sources;
+    let [first, second] = formula.sources;
     let sources = if encoding == Encoding::Sopk {
         let immediate = reader.field(15, 0);
         let extended = if name.ends_with("u32") { immediate } else { immediate as i16 as u32 };
@@ -27,7 +27,7 @@ pub fn arithmetic(
             _ => [register, constant],
         }
     } else {
-        let second = match (kernel.form, encoding) {
+        let second = match (formula.form, encoding) {
             (Form::Update, _) => reader.source(target, second)?,
             (Form::SaveExec | Form::WriteExec, _) => Source::Sgpr(sgpr::EXEC),
             (Form::Plain, Encoding::Sop1) => Source::Unused,
@@ -35,8 +35,8 @@ pub fn arithmetic(
         };
         [reader.source(reader.field(7, 0), first)?, second]
     };
-    let destination = reader.sgprs_written(target, kernel.result.registers())?;
-    Ok(Op::Scalar(ScalarOp { kernel, sources, destination }))
+    let destination = reader.sgprs_written(target, formula.result.registers())?;
+    Ok(Op::Scalar(ScalarOp { formula, sources, destination }))
 }
 
 pub fn wait(reader: &mut Reader, encoding: Encoding, kind: WaitKind) -> Result<Op, Cause> {

@@ -7,7 +7,7 @@ use crate::sim::isa::instruction::{Op, Part, Source, Type};
 use crate::sim::isa::opcodes::{Encoding, Meaning};
 use crate::sim::isa::stop::Cause;
 use crate::sim::isa::vector::{
-    Dpp, Form, Kernel, LaneKind, LaneOp, MatrixKind, MatrixOp, Modifiers, Operand, VectorOp,
+    Dpp, Form, Formula, LaneKind, LaneOp, MatrixKind, MatrixOp, Modifiers, Operand, VectorOp,
 };
 use crate::sim::isa::wave::sgpr;
 
@@ -90,20 +90,20 @@ impl Fields {
     }
 
     /// In the short formats, the top bit of a 16-bit register's number picks its half (§7.4).
-    fn split_halves(&mut self, kernel: &Kernel) {
+    fn split_halves(&mut self, formula: &Formula) {
         for index in 0..2 {
-            if kernel.sources[index].bits() == 16 && self.sources[index] >= FIRST_VGPR {
+            if formula.sources[index].bits() == 16 && self.sources[index] >= FIRST_VGPR {
                 self.high[index] = bit(self.sources[index], 7);
                 self.sources[index] &= !0x80;
             }
         }
-        if kernel.result.bits() == 16 {
+        if formula.result.bits() == 16 {
             self.high[3] = bit(self.destination, 7);
             self.destination &= !0x80;
         }
     }
 
-    /// Moves the sources to where the kernel expects them.
+    /// Moves the sources to where the formula expects them.
     fn arrange(&mut self, form: Form) {
         match form {
             Form::Accumulate => {
@@ -124,14 +124,14 @@ impl Fields {
     fn operand(
         &self,
         reader: &mut Reader,
-        kernel: &Kernel,
+        formula: &Formula,
         index: usize,
     ) -> Result<Operand, Cause> {
-        let (code, mut of) = (self.sources[index], kernel.sources[index]);
+        let (code, mut of) = (self.sources[index], formula.sources[index]);
         let (high, neg, abs) = (self.high[index], self.neg[index], self.abs[index]);
         let mut modifiers = Modifiers { neg: [neg, neg && of.is_pair()], abs, ..Modifiers::NONE };
         let packed = self.encoding == Encoding::Vop3p;
-        match kernel.form {
+        match formula.form {
             Form::SignsInNeg => modifiers = Modifiers::NONE,
             Form::Mixed { .. } if self.high_for_high[index] => {
                 (of, modifiers.widen) = (Type::F16, true);
@@ -159,10 +159,10 @@ impl Fields {
     }
 
     /// The operation, once the fields have been arranged.
-    fn build(mut self, reader: &mut Reader, kernel: &'static Kernel) -> Result<VectorOp, Cause> {
-        let mut op = VectorOp::new(kernel);
-        if kernel.writes_flags {
-            op.flags_to = match (kernel.form, self.encoding, kernel.result) {
+    fn build(mut self, reader: &mut Reader, formula: &'static Formula) -> Result<VectorOp, Cause> {
+        let mut op = VectorOp::new(formula);
+        if formula.writes_flags {
+            op.flags_to = match (formula.form, self.encoding, formula.result) {
                 (Form::WritesExec, ..) => sgpr::EXEC,
                 (_, Encoding::Vop3, Type::None) => reader.sgprs_written(self.destination, 1)?,
                 // VOP3SD, whose scalar destination takes the place of ABS and OPSEL.
@@ -174,58 +174,58 @@ impl Fields {
             };
         }
         for index in 0..3 {
-            if kernel.sources[index] != Type::None {
-                op.operands[index] = self.operand(reader, kernel, index)?;
+            if formula.sources[index] != Type::None {
+                op.operands[index] = self.operand(reader, formula, index)?;
             }
         }
-        match kernel.form {
+        match formula.form {
             Form::ReadsMask => op.flags_from = reader.mask(self.sources[2])?,
             Form::ReadsVcc => op.flags_from = Source::Sgpr(sgpr::VCC),
             Form::SignsInNeg => op.signed = [self.neg[0], self.neg[1]],
             Form::Mixed { high } => self.high[3] = high,
             _ => {}
         }
-        if self.dpp.is_some() && kernel.sources[0].is_wide() {
+        if self.dpp.is_some() && formula.sources[0].is_wide() {
             return Err(reader.illegal("DPP cannot move 64-bit operands"));
         }
-        op.destination = reader.vgprs(self.destination, kernel.result.registers())?;
-        op.part = if kernel.result.bits() == 16 { Part::half(self.high[3]) } else { Part::Whole };
+        op.destination = reader.vgprs(self.destination, formula.result.registers())?;
+        op.part = if formula.result.bits() == 16 { Part::half(self.high[3]) } else { Part::Whole };
         op.dpp = self.dpp;
         // Float dot products ignore the output modifiers (§7.2.3.1).
-        if !kernel.sources[0].is_pair() {
+        if !formula.sources[0].is_pair() {
             (op.clamp, op.output_scale) = (self.clamp, self.output_scale);
         }
         Ok(op.finish())
     }
 
-    fn single(mut self, reader: &mut Reader, kernel: &'static Kernel) -> Result<VectorOp, Cause> {
+    fn single(mut self, reader: &mut Reader, formula: &'static Formula) -> Result<VectorOp, Cause> {
         if !self.is_long() {
-            self.split_halves(kernel);
+            self.split_halves(formula);
         }
-        self.arrange(kernel.form);
-        self.build(reader, kernel)
+        self.arrange(formula.form);
+        self.build(reader, formula)
     }
 }
 
 pub fn single(
     reader: &mut Reader,
     encoding: Encoding,
-    kernel: &'static Kernel,
+    formula: &'static Formula,
 ) -> Result<VectorOp, Cause> {
-    Fields::read(reader, encoding)?.single(reader, kernel)
+    Fields::read(reader, encoding)?.single(reader, formula)
 }
 
-/// VOPD, where `y` is the kernel of the second operation.
-pub fn dual(reader: &mut Reader, y: &'static Kernel) -> Result<Op, Cause> {
+/// VOPD, where `y` is the formula of the second operation.
+pub fn dual(reader: &mut Reader, y: &'static Formula) -> Result<Op, Cause> {
     let Some(Meaning::Vector(x)) = lookup(reader, Encoding::Vopd, reader.field(25, 22))?.meaning()
     else {
         return Err(reader.illegal("its first half cannot be dual-issued"));
     };
     let x_destination = reader.field(63, 56);
     let y_destination = reader.field(55, 49) << 1 | !x_destination & 1;
-    let mut half = |kernel, low: u32, destination| {
+    let mut half = |formula, low: u32, destination| {
         let sources = (reader.field(low + 8, low), reader.field(low + 16, low + 9));
-        Fields::short(Encoding::Vopd, sources.0, sources.1, destination).single(reader, kernel)
+        Fields::short(Encoding::Vopd, sources.0, sources.1, destination).single(reader, formula)
     };
     Ok(Op::Dual(Box::new([half(x, 0, x_destination)?, half(y, 32, y_destination)?])))
 }
@@ -234,10 +234,10 @@ pub fn dual(reader: &mut Reader, y: &'static Kernel) -> Result<Op, Cause> {
 pub fn packed(
     reader: &mut Reader,
     encoding: Encoding,
-    kernel: &'static Kernel,
+    formula: &'static Formula,
 ) -> Result<Op, Cause> {
     let mut fields = Fields::read(reader, encoding)?;
-    fields.arrange(kernel.form);
+    fields.arrange(formula.form);
     let ([a, b, c, _], [d, e, f]) = (fields.high, fields.high_for_high);
     let mut low = Fields { high: [a, b, c, false], ..fields };
     let mut high = Fields { high: [d, e, f, true], ..fields };
@@ -247,13 +247,13 @@ pub fn packed(
         // `v_pk_fmac_f16` has no OPSEL, and uses an inline constant for both halves.
         high.high[0] = false;
     }
-    Ok(Op::VectorPair(Box::new([low.build(reader, kernel)?, high.build(reader, kernel)?])))
+    Ok(Op::VectorPair(Box::new([low.build(reader, formula)?, high.build(reader, formula)?])))
 }
 
-pub fn swap(reader: &mut Reader, kernel: &'static Kernel) -> Result<Op, Cause> {
+pub fn swap(reader: &mut Reader, formula: &'static Formula) -> Result<Op, Cause> {
     let (a, b) = (reader.field(24, 17), reader.field(7, 0));
     let mut copy =
-        |from, to| Fields::short(Encoding::Vop1, FIRST_VGPR + from, 0, to).single(reader, kernel);
+        |from, to| Fields::short(Encoding::Vop1, FIRST_VGPR + from, 0, to).single(reader, formula);
     Ok(Op::VectorPair(Box::new([copy(a, b)?, copy(b, a)?])))
 }
 
@@ -265,8 +265,8 @@ pub fn lane(
     let fields = Fields::read(reader, encoding)?;
     let Fields { sources: [a, b, c], destination, .. } = fields;
     Ok(match *kind {
-        LaneKind::MoveRelative(indexing, ref kernel) => {
-            LaneOp::MoveRelative(indexing, fields.single(reader, kernel)?)
+        LaneKind::MoveRelative(indexing, ref formula) => {
+            LaneOp::MoveRelative(indexing, fields.single(reader, formula)?)
         }
         _ if fields.dpp.is_some() => return Err(reader.illegal("it cannot use DPP")),
         LaneKind::ReadFirst | LaneKind::Read => LaneOp::Read {

@@ -81,7 +81,7 @@ pub enum Form {
 }
 
 #[derive(Clone, Copy)]
-pub struct ScalarKernel {
+pub struct ScalarFormula {
     function: fn(Inputs) -> Output,
     pub sources: [Type; 2],
     pub result: Type,
@@ -89,7 +89,7 @@ pub struct ScalarKernel {
 }
 
 pub struct ScalarOp {
-    pub kernel: ScalarKernel,
+    pub formula: ScalarFormula,
     pub sources: [Source; 2],
     pub destination: u8,
 }
@@ -97,7 +97,7 @@ pub struct ScalarOp {
 impl ScalarOp {
     #[inline(always)]
     pub fn execute(&self, wave: &mut Wave) {
-        let ScalarKernel { function, sources, result, form } = self.kernel;
+        let ScalarFormula { function, sources, result, form } = self.formula;
         let a = wave.scalar(self.sources[0], sources[0].is_wide());
         let b = wave.scalar(self.sources[1], sources[1].is_wide());
         let bits = if sources[0].is_wide() { 64 } else { 32 };
@@ -111,8 +111,8 @@ impl ScalarOp {
     }
 }
 
-/// The kernel of `s_<name>`.
-pub fn find(name: &str) -> Option<ScalarKernel> {
+/// The formula of `s_<name>`.
+pub fn find(name: &str) -> Option<ScalarFormula> {
     let (stem, suffix) = name.rsplit_once('_')?;
     let own = match suffix {
         "i64" => Type::I64,
@@ -120,13 +120,14 @@ pub fn find(name: &str) -> Option<ScalarKernel> {
         _ => Type::B32,
     };
     let signed = suffix.starts_with('i');
-    let kernel = |function, sources, result, form| ScalarKernel { function, sources, result, form };
+    let formula =
+        |function, sources, result, form| ScalarFormula { function, sources, result, form };
     if let Some(condition) = stem.strip_prefix("cmp_").or(stem.strip_prefix("cmpk_")) {
-        return Some(kernel(comparison(condition, signed)?, [own; 2], Type::None, Form::Plain));
+        return Some(formula(comparison(condition, signed)?, [own; 2], Type::None, Form::Plain));
     }
     for (ending, form) in [("_saveexec", Form::SaveExec), ("_wrexec", Form::WriteExec)] {
         if let Some(operation) = stem.strip_suffix(ending) {
-            return Some(kernel(logic(operation)?, [own; 2], own, form));
+            return Some(formula(logic(operation)?, [own; 2], own, form));
         }
     }
     let (sources, result, form) = match stem {
@@ -140,7 +141,7 @@ pub fn find(name: &str) -> Option<ScalarKernel> {
         _ => ([own; 2], own, Form::Plain),
     };
     let function = logic(stem).or_else(|| arithmetic(stem, signed)).or_else(|| bitwise(name))?;
-    Some(kernel(function, sources, result, form))
+    Some(formula(function, sources, result, form))
 }
 
 type Function = fn(Inputs) -> Output;

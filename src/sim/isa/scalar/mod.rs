@@ -4,7 +4,7 @@ mod alu;
 mod control;
 mod hardware_registers;
 
-pub use alu::{Form, ScalarKernel, ScalarOp};
+pub use alu::{Form, ScalarFormula, ScalarOp};
 pub use control::{Condition, Control, ControlOp};
 
 use super::opcodes::Meaning;

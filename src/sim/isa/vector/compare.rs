@@ -2,7 +2,7 @@
 
 use half::f16;
 
-use super::kernel::{Flushing, Form, Kernel, kernel};
+use super::formula::{Flushing, Form, Formula, formula};
 use crate::sim::isa::float::{Float, Lane};
 
 // A condition is the set of orders for which it holds.
@@ -17,25 +17,25 @@ const CONDITIONS: [&str; 16] = [
     "t",
 ];
 
-/// The kernel of `v_<name>`.
-pub fn find(name: &str) -> Option<Kernel> {
+/// The formula of `v_<name>`.
+pub fn find(name: &str) -> Option<Formula> {
     let (family, rest) = name.split_once('_')?;
     let form = match family {
         "cmp" => Form::Plain,
         "cmpx" => Form::WritesExec,
         _ => return None,
     };
-    let kernel = match rest.split_once('_')? {
+    let formula = match rest.split_once('_')? {
         ("class", "f16") => class::<f16, u16>(),
         ("class", "f32") => class::<f32, u32>(),
         ("class", "f64") => class::<f64, u32>(),
         ("ne", of) => ordering(LESS | GREATER, of)?,
         (condition, of) => ordering(CONDITIONS.iter().position(|&c| c == condition)? as u8, of)?,
     };
-    Some(kernel.with_form(form))
+    Some(formula.with_form(form))
 }
 
-fn ordering(orders: u8, of: &str) -> Option<Kernel> {
+fn ordering(orders: u8, of: &str) -> Option<Formula> {
     let build = match of {
         "f16" => compare::<f16>,
         "f32" => compare::<f32>,
@@ -51,17 +51,17 @@ fn ordering(orders: u8, of: &str) -> Option<Kernel> {
     Some(build(orders))
 }
 
-fn compare<T: Lane + PartialOrd>(orders: u8) -> Kernel {
+fn compare<T: Lane + PartialOrd>(orders: u8) -> Formula {
     let [less, equal, greater, unordered] =
         [LESS, EQUAL, GREATER, UNORDERED].map(|order| orders & order != 0);
-    kernel!(|a: T, b: T| {
+    formula!(|a: T, b: T| {
         let (below, same, above) = (a < b, a == b, a > b);
         ((), below & less | same & equal | above & greater | !(below | same | above) & unordered)
     })
 }
 
-fn class<T: Float, Classes: Lane>() -> Kernel {
-    let kernel = kernel!(|a: T, classes: Classes| {
+fn class<T: Float, Classes: Lane>() -> Formula {
+    let formula = formula!(|a: T, classes: Classes| {
         // From bit 2 up the classes run from -infinity to -0, then from +0 to +infinity.
         let size = u32::from(!a.is_zero())
             + u32::from(a.exponent() != 0)
@@ -70,5 +70,5 @@ fn class<T: Float, Classes: Lane>() -> Kernel {
         let class = if a.not_a_number() { u32::from(!a.is_signalling()) } else { number };
         ((), classes.raw() >> class & 1 != 0)
     });
-    kernel.with_flushing(Flushing::Never)
+    formula.with_flushing(Flushing::Never)
 }

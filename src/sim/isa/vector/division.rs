@@ -4,7 +4,7 @@
 //! and a test holds the compilers' sequence to IEEE division.
 
 use super::float::fused;
-use super::kernel::{Context, Form, Kernel, kernel};
+use super::formula::{Context, Form, Formula, formula};
 use crate::sim::isa::float::{Float, Mode, exact};
 use crate::sim::isa::instruction::Type;
 
@@ -13,11 +13,11 @@ fn step<T: Float>() -> i32 {
     if T::TYPE == Type::F32 { 64 } else { 128 }
 }
 
-/// The kernel of `v_<stem>_<T>`.
-pub fn find<T: Float>(stem: &str) -> Option<Kernel> {
+/// The formula of `v_<stem>_<T>`.
+pub fn find<T: Float>(stem: &str) -> Option<Formula> {
     Some(match stem {
-        "div_scale" => kernel!(|value: T, b: T, a: T| prescale(value, b, a)),
-        "div_fmas" => kernel!(|a: T, b: T, quotient: T; cx| {
+        "div_scale" => formula!(|value: T, b: T, a: T| prescale(value, b, a)),
+        "div_fmas" => formula!(|a: T, b: T, quotient: T; cx| {
             if !cx.flag {
                 return fused(a, b, quotient, cx);
             }

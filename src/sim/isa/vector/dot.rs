@@ -2,28 +2,28 @@
 
 use half::{bf16, f16};
 
+use super::formula::{Flushing, Form, Formula, formula};
 use super::integer::{Integer, fit};
-use super::kernel::{Flushing, Form, Kernel, kernel};
 use crate::sim::bits::{ones, sign_extend};
 use crate::sim::isa::float::{BrainPair, Float, HalfPair};
 
-/// The kernel of `v_<name>`.
-pub fn find(name: &str) -> Option<Kernel> {
+/// The formula of `v_<name>`.
+pub fn find(name: &str) -> Option<Formula> {
     Some(match name {
-        "dot2_f32_f16" => kernel!(|a: HalfPair, b: HalfPair, sum: f32| {
+        "dot2_f32_f16" => formula!(|a: HalfPair, b: HalfPair, sum: f32| {
             two(a.map(f16::to_f32_const), b.map(f16::to_f32_const), sum)
         }),
-        "dot2_f32_bf16" => kernel!(|a: BrainPair, b: BrainPair, sum: f32| {
+        "dot2_f32_bf16" => formula!(|a: BrainPair, b: BrainPair, sum: f32| {
             two(a.map(bf16::to_f32), b.map(bf16::to_f32), sum)
         }),
         "dot2acc_f32_f16" => find("dot2_f32_f16")?.with_form(Form::Accumulate),
         "dot2acc_f32_bf16" => find("dot2_f32_bf16")?.with_form(Form::Accumulate),
         // Whatever the mode, the f16 form keeps denormals and the bf16 form has none (§7.2.4).
-        "dot2_f16_f16" => kernel!(|a: HalfPair, b: HalfPair, sum: f16| {
+        "dot2_f16_f16" => formula!(|a: HalfPair, b: HalfPair, sum: f16| {
             f16::from_f32(two(a.map(f16::to_f32), b.map(f16::to_f32), sum.to_f32()))
         })
         .with_flushing(Flushing::Never),
-        "dot2_bf16_bf16" => kernel!(|a: BrainPair, b: BrainPair, sum: bf16| {
+        "dot2_bf16_bf16" => formula!(|a: BrainPair, b: BrainPair, sum: bf16| {
             let widen = |value: bf16| value.to_f32().flushed();
             bf16::from_f32(two(a.map(widen), b.map(widen), widen(sum)).flushed())
         }),
@@ -40,8 +40,8 @@ fn two(a: [f32; 2], b: [f32; 2], sum: f32) -> f32 {
     a[1].mul_add(b[1], a[0].mul_add(b[0], sum))
 }
 
-fn integers<Sum: Integer, const BITS: u32>() -> Kernel {
-    kernel!(|a: u32, b: u32, sum: Sum; cx| {
+fn integers<Sum: Integer, const BITS: u32>() -> Formula {
+    formula!(|a: u32, b: u32, sum: Sum; cx| {
         let term = |i| element(a, i, BITS, cx.signed[0]) * element(b, i, BITS, cx.signed[1]);
         fit::<Sum>(sum.into() + i64::from((0..32 / BITS).map(term).sum::<i32>()), cx)
     })

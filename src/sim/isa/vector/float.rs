@@ -1,11 +1,11 @@
-//! Floating-point kernels.
+//! Floating-point formulas.
 
 use std::f64::consts::TAU;
 
 use half::f16;
 
 use super::division;
-use super::kernel::{Context, Flushing, Form, Kernel, kernel};
+use super::formula::{Context, Flushing, Form, Formula, formula};
 use crate::sim::isa::float::{Float, Lane, Mode, exact, extreme};
 use crate::sim::isa::instruction::Type;
 
@@ -40,8 +40,8 @@ fn max<T: Float>(a: T, b: T, cx: Context) -> T {
     extreme(a, b, true, cx.mode.is_ieee())
 }
 
-/// The kernel of `v_<stem>_<T>`.
-pub fn find<T: Float>(stem: &str) -> Option<Kernel> {
+/// The formula of `v_<stem>_<T>`.
+pub fn find<T: Float>(stem: &str) -> Option<Formula> {
     let form = match stem {
         "fmac" => Form::Accumulate,
         "fmamk" => Form::LiteralFactor,
@@ -49,44 +49,44 @@ pub fn find<T: Float>(stem: &str) -> Option<Kernel> {
         _ => Form::Plain,
     };
     Some(match stem {
-        "add" => kernel!(|a: T, b: T; cx| add(a, b, cx)),
-        "sub" => kernel!(|a: T, b: T; cx| add(a, -b, cx)),
-        "subrev" => kernel!(|a: T, b: T; cx| add(b, -a, cx)),
-        "mul" => kernel!(|a: T, b: T; cx| multiply(a, b, cx)),
+        "add" => formula!(|a: T, b: T; cx| add(a, b, cx)),
+        "sub" => formula!(|a: T, b: T; cx| add(a, -b, cx)),
+        "subrev" => formula!(|a: T, b: T; cx| add(b, -a, cx)),
+        "mul" => formula!(|a: T, b: T; cx| multiply(a, b, cx)),
         "fma" | "fmac" | "fmamk" | "fmaak" => {
-            kernel!(|a: T, b: T, c: T; cx| fused(a, b, c, cx)).with_form(form)
+            formula!(|a: T, b: T, c: T; cx| fused(a, b, c, cx)).with_form(form)
         }
-        "trunc" => kernel!(|a: T| T::narrow(a.widen().trunc())),
-        "ceil" => kernel!(|a: T| T::narrow(a.widen().ceil())),
-        "floor" => kernel!(|a: T| T::narrow(a.widen().floor())),
-        "rndne" => kernel!(|a: T| T::narrow(a.widen().round_ties_even())),
-        "fract" => kernel!(|a: T; cx| {
+        "trunc" => formula!(|a: T| T::narrow(a.widen().trunc())),
+        "ceil" => formula!(|a: T| T::narrow(a.widen().ceil())),
+        "floor" => formula!(|a: T| T::narrow(a.widen().floor())),
+        "rndne" => formula!(|a: T| T::narrow(a.widen().round_ties_even())),
+        "fract" => formula!(|a: T; cx| {
             let below_one = T::from_raw(T::narrow(1.0).raw() - 1);
             let fraction = add(a, T::narrow(-a.widen().floor()), cx);
             if fraction > below_one { below_one } else { fraction }
         }),
-        "frexp_mant" => kernel!(|a: T| split(a).0),
-        "div_fixup" => kernel!(|quotient: T, b: T, a: T; cx| division::fix(quotient, b, a, cx)),
+        "frexp_mant" => formula!(|a: T| split(a).0),
+        "div_fixup" => formula!(|quotient: T, b: T, a: T; cx| division::fix(quotient, b, a, cx)),
         _ => return selection::<T>(stem).or_else(|| transcendental::<T>(stem)),
     })
 }
 
-fn selection<T: Float>(stem: &str) -> Option<Kernel> {
-    let kernel = match stem {
-        "min" => kernel!(|a: T, b: T; cx| min(a, b, cx)),
-        "max" => kernel!(|a: T, b: T; cx| max(a, b, cx)),
+fn selection<T: Float>(stem: &str) -> Option<Formula> {
+    let formula = match stem {
+        "min" => formula!(|a: T, b: T; cx| min(a, b, cx)),
+        "max" => formula!(|a: T, b: T; cx| max(a, b, cx)),
         "min3" => two_step::<T>(false, false),
         "max3" => two_step::<T>(true, true),
         "minmax" => two_step::<T>(false, true),
         "maxmin" => two_step::<T>(true, false),
-        "med3" => kernel!(|a: T, b: T, c: T; cx| median(a, b, c, cx)),
+        "med3" => formula!(|a: T, b: T, c: T; cx| median(a, b, c, cx)),
         _ => return None,
     };
-    Some(kernel.with_flushing(Flushing::Inputs))
+    Some(formula.with_flushing(Flushing::Inputs))
 }
 
-fn two_step<T: Float>(first_greatest: bool, then_greatest: bool) -> Kernel {
-    kernel!(|a: T, b: T, c: T; cx| {
+fn two_step<T: Float>(first_greatest: bool, then_greatest: bool) -> Formula {
+    formula!(|a: T, b: T, c: T; cx| {
         let ieee = cx.mode.is_ieee();
         extreme(extreme(a, b, first_greatest, ieee), c, then_greatest, ieee)
     })
@@ -104,7 +104,7 @@ fn median<T: Float>(a: T, b: T, c: T, cx: Context) -> T {
 }
 
 /// The hardware is within one unit in the last place; these are rounded from f64.
-fn transcendental<T: Float>(stem: &str) -> Option<Kernel> {
+fn transcendental<T: Float>(stem: &str) -> Option<Formula> {
     // Whatever the mode, the f32 functions other than sine and cosine know no denormals (§16.8).
     let flushes = T::TYPE == Type::F32 && !matches!(stem, "sin" | "cos");
     let function: fn(f64) -> f64 = match stem {
@@ -123,8 +123,8 @@ fn transcendental<T: Float>(stem: &str) -> Option<Kernel> {
 fn approximate<T: Float>(
     function: impl Fn(f64) -> f64 + Copy + Send + Sync + 'static,
     flushes: bool,
-) -> Kernel {
-    kernel!(|a: T; cx| {
+) -> Formula {
+    formula!(|a: T; cx| {
         let flush = |value: T| if flushes { value.flushed() } else { value };
         let value = function(flush(a).widen());
         let not_a_number = if a.not_a_number() { a.quieted() } else { T::invalid() };
@@ -162,30 +162,30 @@ fn scale<T: Float>(a: T, exponent: i32, cx: Context) -> T {
     round(a.widen() * power, cx)
 }
 
-/// The kernel of `v_<name>`, for those that no other type has in the same shape.
-pub fn particular(name: &str) -> Option<Kernel> {
+/// The formula of `v_<name>`, for those that no other type has in the same shape.
+pub fn particular(name: &str) -> Option<Formula> {
     Some(match name {
-        "ldexp_f16" => kernel!(|a: f16, exponent: i16; cx| scale(a, exponent.into(), cx)),
-        "ldexp_f32" => kernel!(|a: f32, exponent: i32; cx| scale(a, exponent, cx)),
-        "ldexp_f64" => kernel!(|a: f64, exponent: i32; cx| scale(a, exponent, cx)),
-        "frexp_exp_i16_f16" => kernel!(|a: f16| split(a).1 as i16),
-        "frexp_exp_i32_f32" => kernel!(|a: f32| split(a).1),
-        "frexp_exp_i32_f64" => kernel!(|a: f64| split(a).1),
-        "trig_preop_f64" => kernel!(|a: f64, segment: u32| division::two_over_pi(a, segment)),
+        "ldexp_f16" => formula!(|a: f16, exponent: i16; cx| scale(a, exponent.into(), cx)),
+        "ldexp_f32" => formula!(|a: f32, exponent: i32; cx| scale(a, exponent, cx)),
+        "ldexp_f64" => formula!(|a: f64, exponent: i32; cx| scale(a, exponent, cx)),
+        "frexp_exp_i16_f16" => formula!(|a: f16| split(a).1 as i16),
+        "frexp_exp_i32_f32" => formula!(|a: f32| split(a).1),
+        "frexp_exp_i32_f64" => formula!(|a: f64| split(a).1),
+        "trig_preop_f64" => formula!(|a: f64, segment: u32| division::two_over_pi(a, segment)),
         "fma_mix_f32" => find::<f32>("fma")?.with_form(Form::Mixed { high: false }),
         "fma_mixlo_f16" | "fma_mixhi_f16" => {
-            kernel!(|a: f32, b: f32, c: f32; cx| round::<f16>(fused(a, b, c, cx).into(), cx))
+            formula!(|a: f32, b: f32, c: f32; cx| round::<f16>(fused(a, b, c, cx).into(), cx))
                 .with_form(Form::Mixed { high: name == "fma_mixhi_f16" })
         }
         _ if name.starts_with("interp_") => interpolate(name),
-        "mul_dx9_zero_f32" => kernel!(|a: f32, b: f32; cx| multiply_dx9(a, b, cx)),
+        "mul_dx9_zero_f32" => formula!(|a: f32, b: f32; cx| multiply_dx9(a, b, cx)),
         "fma_dx9_zero_f32" => {
-            kernel!(|a: f32, b: f32, c: f32; cx| {
+            formula!(|a: f32, b: f32, c: f32; cx| {
                 if a == 0.0 || b == 0.0 { c } else { fused(a, b, c, cx) }
             })
         }
         "fmac_dx9_zero_f32" => particular("fma_dx9_zero_f32")?.with_form(Form::Accumulate),
-        "mullit_f32" => kernel!(|a: f32, b: f32, c: f32; cx| {
+        "mullit_f32" => formula!(|a: f32, b: f32, c: f32; cx| {
             if b > f32::MIN && c > 0.0 { multiply_dx9(a, b, cx) } else { f32::MIN }
         }),
         _ => return None,
@@ -199,17 +199,17 @@ fn multiply_dx9(a: f32, b: f32, cx: Context) -> f32 {
 }
 
 /// `v_interp_*`: a fused multiply-add, whose second step on f16 parameters gives an f16.
-fn interpolate(name: &str) -> Kernel {
+fn interpolate(name: &str) -> Formula {
     fn truncating(cx: Context) -> Context {
         Context { mode: Mode(cx.mode.0 | Mode::ROUND_TOWARD_ZERO), exact: true, ..cx }
     }
     let (first_step, halves) = (name.contains("p10"), name.contains("f16"));
     let to_half = |a, b, c, cx| round::<f16>(fused::<f32>(a, b, c, cx).into(), cx);
-    let kernel = match (halves && !first_step, name.contains("rtz")) {
-        (false, false) => kernel!(|a: f32, b: f32, c: f32; cx| fused(a, b, c, cx)),
-        (false, true) => kernel!(|a: f32, b: f32, c: f32; cx| fused(a, b, c, truncating(cx))),
-        (true, false) => kernel!(|a: f32, b: f32, c: f32; cx| to_half(a, b, c, cx)),
-        (true, true) => kernel!(|a: f32, b: f32, c: f32; cx| to_half(a, b, c, truncating(cx))),
+    let formula = match (halves && !first_step, name.contains("rtz")) {
+        (false, false) => formula!(|a: f32, b: f32, c: f32; cx| fused(a, b, c, cx)),
+        (false, true) => formula!(|a: f32, b: f32, c: f32; cx| fused(a, b, c, truncating(cx))),
+        (true, false) => formula!(|a: f32, b: f32, c: f32; cx| to_half(a, b, c, cx)),
+        (true, true) => formula!(|a: f32, b: f32, c: f32; cx| to_half(a, b, c, truncating(cx))),
     };
-    kernel.with_form(Form::Interpolate { first_step, halves })
+    formula.with_form(Form::Interpolate { first_step, halves })
 }

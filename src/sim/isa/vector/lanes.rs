@@ -1,6 +1,6 @@
 //! Vector instructions that are not a function of one lane's operands.
 
-use super::Kernel;
+use super::Formula;
 use super::dpp::Dpp;
 use super::media::byte_differences;
 use super::pipeline::{VectorOp, Workspace, execute};
@@ -37,8 +37,8 @@ pub enum LaneKind {
         across: bool,
     },
     Permute64,
-    /// The kernel is `v_mov_b32`.
-    MoveRelative(Indexing, Kernel),
+    /// The formula is `v_mov_b32`.
+    MoveRelative(Indexing, Formula),
     SwapRelative,
     FourMaskedSums,
 }

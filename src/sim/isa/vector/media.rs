@@ -1,19 +1,19 @@
-//! Kernels on bytes, sums of differences, and cube maps.
+//! Formulas on bytes, sums of differences, and cube maps.
 
 use std::array;
 
+use super::formula::{Context, Formula, formula};
 use super::integer::fit;
-use super::kernel::{Context, Kernel, kernel};
 use crate::sim::bits::{bit, field, join};
 use crate::sim::isa::float::halves;
 
-/// The kernel of `v_<name>`.
-pub fn find(name: &str) -> Option<Kernel> {
+/// The formula of `v_<name>`.
+pub fn find(name: &str) -> Option<Formula> {
     Some(match name {
-        "perm_b32" => kernel!(|high: u32, low: u32, selectors: u32| {
+        "perm_b32" => formula!(|high: u32, low: u32, selectors: u32| {
             u32::from_le_bytes(selectors.to_le_bytes().map(|s| select_byte(join(low, high), s)))
         }),
-        "lerp_u8" => kernel!(|a: u32, b: u32, round_up: u32| {
+        "lerp_u8" => formula!(|a: u32, b: u32, round_up: u32| {
             let [a, b, round_up] = [a, b, round_up].map(|word| word.to_le_bytes().map(u16::from));
             u32::from_le_bytes(array::from_fn(|i| ((a[i] + b[i] + round_up[i] % 2) / 2) as u8))
         }),
@@ -50,26 +50,26 @@ pub fn byte_differences(a: u32, reference: u32, masked: bool) -> u32 {
     pairs.filter(|&(_, b)| !masked || b != 0).map(|(a, b)| u32::from(a.abs_diff(b))).sum()
 }
 
-fn sum_of(differences: fn(u32, u32) -> u32) -> Kernel {
-    kernel!(|a: u32, b: u32, sum: u32; cx| {
+fn sum_of(differences: fn(u32, u32) -> u32) -> Formula {
+    formula!(|a: u32, b: u32, sum: u32; cx| {
         fit::<u32>(i64::from(differences(a, b)) + i64::from(sum), cx)
     })
 }
 
 /// Compares `reference` with the dwords at the first four bytes of `a`.
-fn four_sums(masked: bool) -> Kernel {
+fn four_sums(masked: bool) -> Formula {
     let one = move |a: u64, reference, sum: u32, cx: Context| {
         u64::from(fit::<u16>((byte_differences(a as u32, reference, masked) + sum).into(), cx))
     };
-    kernel!(|a: u64, reference: u32, sums: u64; cx| {
+    formula!(|a: u64, reference: u32, sums: u64; cx| {
         let sum = |i: u32| field(sums, 16 * i + 15, 16 * i);
         (0..4).map(|i| one(a >> (8 * i), reference, sum(i), cx) << (16 * i)).sum::<u64>()
     })
 }
 
 /// One of: the face that a direction points at, the two coordinates on it, twice the major axis.
-fn cube(output: usize) -> Kernel {
-    kernel!(|x: f32, y: f32, z: f32| {
+fn cube(output: usize) -> Formula {
+    formula!(|x: f32, y: f32, z: f32| {
         let outputs = if z.abs() >= x.abs() && z.abs() >= y.abs() {
             if z < 0.0 { [5.0, -x, -y, 2.0 * z] } else { [4.0, x, -y, 2.0 * z] }
         } else if y.abs() >= x.abs() {

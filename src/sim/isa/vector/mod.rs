@@ -1,6 +1,6 @@
 //! The vector unit (§7).
 //!
-//! Nearly every instruction is a [`Kernel`], a function of one lane's values. [`execute`] does all
+//! Nearly every instruction is a [`Formula`], a function of one lane's values. [`execute`] does all
 //! that surrounds it, once for all of them: operands, modifiers, DPP, denormals and EXEC.
 
 mod compare;
@@ -9,15 +9,15 @@ mod division;
 mod dot;
 mod dpp;
 mod float;
+mod formula;
 mod integer;
-mod kernel;
 mod lanes;
 mod matrix;
 mod media;
 mod pipeline;
 
 pub use dpp::Dpp;
-pub use kernel::{Form, Kernel};
+pub use formula::{Form, Formula};
 pub use lanes::{Indexing, LaneKind, LaneOp};
 pub use matrix::{MatrixKind, MatrixOp};
 pub use pipeline::{Modifiers, Operand, VectorOp, Workspace, execute};
@@ -44,7 +44,7 @@ pub fn meaning(name: &str) -> Option<Meaning> {
         .or_else(|| matrix::find(name).map(Meaning::Matrix))
 }
 
-fn find(name: &str) -> Option<Kernel> {
+fn find(name: &str) -> Option<Formula> {
     let (stem, suffix) = name.rsplit_once('_')?;
     let generic = match suffix {
         "f16" => float::find::<f16>(stem),

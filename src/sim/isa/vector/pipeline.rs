@@ -1,21 +1,21 @@
-//! Fetches a kernel's operands, runs it, and writes its results.
+//! Fetches a formula's operands, runs it, and writes its results.
 
 use half::f16;
 
 use super::dpp::Dpp;
-use super::kernel::{Context, Flushing, Form, Inputs, Kernel, Outputs};
+use super::formula::{Context, Flushing, Form, Formula, Inputs, Outputs};
 use crate::sim::bits::{field, join};
 use crate::sim::isa::float::{Float, HalfPair, Lane, Mode};
 use crate::sim::isa::host;
 use crate::sim::isa::instruction::{Part, Source, Type};
 use crate::sim::isa::wave::{LANES, Row, Wave};
 
-/// What happens to an operand before the kernel sees it, in the order of the fields.
+/// What happens to an operand before the formula sees it, in the order of the fields.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Modifiers {
     /// For the low and the high 16 bits, whether they come from the high ones of the source.
     pub from_high: [bool; 2],
-    /// The operand is an f16 that the kernel takes as an f32.
+    /// The operand is an f16 that the formula takes as an f32.
     pub widen: bool,
     pub abs: bool,
     /// The second is for the high number of a pair.
@@ -41,7 +41,7 @@ impl From<Source> for Operand {
 
 #[derive(Clone, Copy)]
 pub struct VectorOp {
-    pub kernel: &'static Kernel,
+    pub formula: &'static Formula,
     pub operands: [Operand; 3],
     pub destination: u8,
     pub part: Part,
@@ -62,9 +62,9 @@ pub struct VectorOp {
 
 impl VectorOp {
     /// An operation with no operands yet. Fill in the public fields, then call [`Self::finish`].
-    pub fn new(kernel: &'static Kernel) -> Self {
+    pub fn new(formula: &'static Formula) -> Self {
         Self {
-            kernel,
+            formula,
             operands: [Source::Unused.into(); 3],
             destination: 0,
             part: Part::Whole,
@@ -76,13 +76,13 @@ impl VectorOp {
             output_scale: 0,
             modified: false,
             denormal_bits: 0,
-            rounding_bits: Mode::rounding_bits(kernel.result),
+            rounding_bits: Mode::rounding_bits(formula.result),
         }
     }
 
     /// Works out once what would otherwise be tested at every execution.
     pub fn finish(mut self) -> Self {
-        let Kernel { sources, result, flushing, .. } = *self.kernel;
+        let Formula { sources, result, flushing, .. } = *self.formula;
         self.modified = self.operands.iter().any(|operand| operand.modifiers != Modifiers::NONE)
             || self.dpp.is_some()
             || self.clamp
@@ -97,15 +97,15 @@ impl VectorOp {
 
     #[inline(always)]
     pub fn takes_addend_from_quad(&self) -> bool {
-        matches!(self.kernel.form, Form::Interpolate { first_step: true, .. })
+        matches!(self.formula.form, Form::Interpolate { first_step: true, .. })
     }
 
     #[inline(always)]
     fn has_float_result(&self) -> bool {
-        Mode::denormal_input_bit(self.kernel.result) != 0
+        Mode::denormal_input_bit(self.formula.result) != 0
     }
 
-    /// Whether the kernel's fast loop on the bare registers is all there is to do.
+    /// Whether the formula's fast loop on the bare registers is all there is to do.
     #[inline(always)]
     fn is_plain(&self, mode: Mode) -> bool {
         u32::from(self.modified) | self.denormal_bits & !mode.0 | self.rounding_bits & mode.0 == 0
@@ -123,7 +123,7 @@ impl VectorOp {
         match self.operands[index].source {
             Source::Vgpr(first) => return wave.vgpr_pair(half, first),
             Source::Unused => {}
-            scalar => broadcast(wave, scalar, self.kernel.sources[index], spare),
+            scalar => broadcast(wave, scalar, self.formula.sources[index], spare),
         }
         spare
     }
@@ -160,7 +160,7 @@ impl VectorOp {
             self.fetch(1, wave, half, b),
             self.fetch(2, wave, half, c),
         ];
-        self.kernel.run(&self.inputs(rows, wave, half), outputs);
+        self.formula.run(&self.inputs(rows, wave, half), outputs);
     }
 }
 
@@ -186,7 +186,7 @@ pub fn execute<const N: usize>(ops: &[VectorOp; N], wave: &mut Wave, workspace: 
         write(last, wave, 0, lanes, Part::Whole, of_last);
     }
     write(first, wave, 0, lanes, Part::Whole, of_first);
-    if first.kernel.writes_flags {
+    if first.formula.writes_flags {
         wave.set_sgpr(first.flags_to, (of_first.flags & lanes).into(), false);
     }
 }
@@ -216,7 +216,7 @@ fn execute_any(ops: &[VectorOp], wave: &mut Wave, workspace: &mut Workspace) {
                 flags |= u64::from(outputs[0].flags & lanes) << (LANES * half);
             }
             // The mask is written last because it may also be an operand of the second half.
-            if ops[0].kernel.writes_flags {
+            if ops[0].formula.writes_flags {
                 wave.set_sgpr(ops[0].flags_to, flags, wave.wave64);
             }
         },
@@ -232,10 +232,10 @@ fn compute_modified(
     operands: &mut [[Row; 2]; 3],
     outputs: &mut Outputs,
 ) -> u32 {
-    let (kernel, mode) = (op.kernel, wave.mode);
+    let (formula, mode) = (op.formula, wave.mode);
     let mut lanes = wave.active(half);
     for (index, rows) in operands.iter_mut().enumerate() {
-        let (Operand { source, modifiers }, of) = (op.operands[index], kernel.sources[index]);
+        let (Operand { source, modifiers }, of) = (op.operands[index], formula.sources[index]);
         match (source, &op.dpp) {
             (Source::Unused, _) => continue,
             (Source::Vgpr(first), Some(dpp)) if index == 0 => {
@@ -249,14 +249,14 @@ fn compute_modified(
             _ => broadcast(wave, source, of, rows),
         }
         modify(rows, of, modifiers, mode);
-        if kernel.flushing != Flushing::Never && mode.flushes_inputs(of) {
+        if formula.flushing != Flushing::Never && mode.flushes_inputs(of) {
             flush(rows, of);
         }
     }
     let mut inputs = op.inputs(operands.each_ref(), wave, half);
     inputs.context.saturate = op.clamp && !op.has_float_result();
     inputs.context.exact = op.rounding_bits & mode.0 != 0;
-    kernel.run(&inputs, outputs);
+    formula.run(&inputs, outputs);
     if op.has_float_result() {
         finish_float(op, mode, &mut outputs.rows);
     }
@@ -274,7 +274,7 @@ fn broadcast(wave: &Wave, source: Source, of: Type, rows: &mut [Row; 2]) {
 #[inline(always)]
 fn write(op: &VectorOp, wave: &mut Wave, half: usize, lanes: u32, part: Part, outputs: &Outputs) {
     let [low, high] = &outputs.rows;
-    if op.kernel.result == Type::None {
+    if op.formula.result == Type::None {
         return;
     }
     let destination = wave.vgpr_mut(half, op.destination);
@@ -283,7 +283,7 @@ fn write(op: &VectorOp, wave: &mut Wave, half: usize, lanes: u32, part: Part, ou
     } else {
         destination.merge(low, lanes, part.mask());
     }
-    if op.kernel.result.is_wide() {
+    if op.formula.result.is_wide() {
         wave.vgpr_mut(half, op.destination + 1).merge(high, lanes, u32::MAX);
     }
 }
@@ -343,7 +343,7 @@ fn flush(rows: &mut [Row; 2], of: Type) {
 /// Applies the output modifiers (§7.2.3.1) and the denormal mode.
 #[inline(always)]
 fn finish_float(op: &VectorOp, mode: Mode, rows: &mut [Row; 2]) {
-    let Kernel { result, flushing, .. } = *op.kernel;
+    let Formula { result, flushing, .. } = *op.formula;
     if op.clamp || op.output_scale != 0 {
         match result {
             Type::F16 => scale_and_clamp::<f16>(op, mode, rows),

@@ -91,8 +91,8 @@ pub fn each_use(op: &Op, wave64: bool, m0: u32, visit: &mut dyn FnMut(Use)) {
         Op::Nothing | Op::Invalid(_) => {}
         Op::Wait(wait) => uses.add([Use::of(wait.register, 1)]),
         Op::Scalar(op) => {
-            uses.add([0, 1].map(|i| Use::of(op.sources[i], op.kernel.sources[i].registers())));
-            uses.add([sgprs(op.destination, op.kernel.result.registers()).written()]);
+            uses.add([0, 1].map(|i| Use::of(op.sources[i], op.formula.sources[i].registers())));
+            uses.add([sgprs(op.destination, op.formula.result.registers()).written()]);
         }
         Op::Control(op) => uses.control(op),
         Op::ScalarLoad(op) => uses.add([
@@ -145,7 +145,7 @@ impl Uses<'_> {
     fn vector(&mut self, op: &VectorOp, offsets: [u32; 2]) {
         let [mut first, second, mut third] = [0, 1, 2].map(|index| {
             let (Operand { source, modifiers }, of) =
-                (op.operands[index], op.kernel.sources[index]);
+                (op.operands[index], op.formula.sources[index]);
             let [low, high] = modifiers.from_high;
             let one_half = of.bits() == 16 || modifiers.widen || low == high;
             Use::of(source, of.registers()).part(if one_half {
@@ -156,11 +156,11 @@ impl Uses<'_> {
         });
         first.ignores_exec |= op.dpp.is_some();
         third.ignores_exec |= op.takes_addend_from_quad();
-        let result = vgprs(op.destination, op.kernel.result.registers()).part(op.part);
+        let result = vgprs(op.destination, op.formula.result.registers()).part(op.part);
         let flags = Use::of(op.flags_from, self.mask_registers());
         self.add([first.indexed(offsets[0]), second, third, flags]);
         self.add([result.indexed(offsets[1]).written()]);
-        if op.kernel.writes_flags {
+        if op.formula.writes_flags {
             self.add([sgprs(op.flags_to, self.mask_registers()).written()]);
         }
     }

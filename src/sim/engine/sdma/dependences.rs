@@ -10,7 +10,7 @@ const WINDOW: usize = 16;
 
 /// The transfers since the last NOP or fence.
 #[derive(Default)]
-pub struct Hazards {
+pub struct Dependences {
     in_flight: VecDeque<Transfer>,
 }
 
@@ -23,7 +23,7 @@ fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
     a.start.max(b.start) < a.end.min(b.end)
 }
 
-impl Hazards {
+impl Dependences {
     /// Notes a write of `bytes` at `to`, which are read at `from` if it is a copy.
     pub fn transfer(&mut self, turn: &Turn<'_>, to: u64, from: Option<u64>, bytes: u64) {
         let range = |start: u64| start..start.saturating_add(bytes);

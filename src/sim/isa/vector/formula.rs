@@ -63,7 +63,7 @@ impl<T: Lane> Outcome for (T, bool) {
     }
 }
 
-/// How an instruction's fields map to its kernel's operands, where they do not simply line up.
+/// How an instruction's fields map to its formula's operands, where they do not simply line up.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Form {
     Plain,
@@ -104,7 +104,7 @@ pub enum Flushing {
 
 type Loop = Box<dyn Fn(&Inputs, &mut Outputs) + Send + Sync>;
 
-pub struct Kernel {
+pub struct Formula {
     /// Compiled for the host's vector unit, and for a context that is neither `saturate` nor
     /// `exact`, so that the loop has no branch.
     fast: Loop,
@@ -116,7 +116,7 @@ pub struct Kernel {
     pub flushing: Flushing,
 }
 
-impl Kernel {
+impl Formula {
     pub fn new<A: Lane, B: Lane, C: Lane, D: Outcome>(
         function: impl Fn(A, B, C, Context) -> D + Copy + Send + Sync + 'static,
     ) -> Self {
@@ -196,20 +196,20 @@ fn all_lanes<A: Lane, B: Lane, C: Lane, D: Outcome>(
     );
 }
 
-/// Writes a kernel as a closure of one to three operands and, after a `;`, the lane's context.
-macro_rules! kernel {
+/// Writes a formula as a closure of one to three operands and, after a `;`, the lane's context.
+macro_rules! formula {
     (|$($operand:ident: $of:ty),+ $(; $context:ident)?| $body:expr) => {
-        kernel!(@pad ($($operand: $of,)+) ($($context)? _unused) $body)
+        formula!(@pad ($($operand: $of,)+) ($($context)? _unused) $body)
     };
     (@pad ($a:ident: $A:ty, $b:ident: $B:ty, $c:ident: $C:ty,) ($context:ident $($_:ident)?)
         $body:expr) => {
-        Kernel::new(
+        Formula::new(
             #[inline(always)]
             move |$a: $A, $b: $B, $c: $C, $context| $body,
         )
     };
     (@pad ($($operands:tt)*) $context:tt $body:expr) => {
-        kernel!(@pad ($($operands)* _absent: (),) $context $body)
+        formula!(@pad ($($operands)* _absent: (),) $context $body)
     };
 }
-pub(super) use kernel;
+pub(super) use formula;
