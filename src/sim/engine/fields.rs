@@ -1,4 +1,4 @@
-//! Checks on the fields of a packet, shared by both decoders.
+//! Checks on the fields of a packet, shared by the PM4, AQL and SDMA decoders.
 
 use crate::sim::monitor::Report;
 

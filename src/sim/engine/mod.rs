@@ -1,8 +1,9 @@
 //! The command processor and the SDMA engines.
 //!
 //! The [`Scheduler`] gives each [`Queue`] short turns. In a turn its processor takes packets from
-//! a stream (a ring or an indirect buffer), decodes them and carries them out. Nothing blocks
-//! within a turn: a wait, a long copy or a running kernel is state that the next turn resumes.
+//! a stream (such as a ring or an indirect buffer), decodes them and carries them out. Nothing
+//! blocks within a turn: a wait, a long copy or a running kernel is state that the next turn
+//! resumes.
 
 mod aql;
 mod backoff;

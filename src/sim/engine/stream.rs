@@ -24,7 +24,7 @@ impl Frame {
 /// Sizes a packet from its first dwords. It is asked again once it has as many as it needed.
 pub type Framer = fn(&[u32]) -> Result<Frame, Report>;
 
-/// A ring or an indirect buffer.
+/// A ring, an indirect buffer, or the PM4 that an AQL packet stands for.
 pub trait Stream {
     /// The dwords that have been published and not consumed.
     fn available(&self) -> u64;

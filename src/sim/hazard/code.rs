@@ -8,7 +8,8 @@ use crate::sim::memory::{GpuMemory, Use};
 const KERNEL_BYTES: u64 = 32 << 10;
 const ALL_BYTES: usize = 4 << 20;
 
-/// The kernels that have run since the last `GLI_INV`, each from its entry as far as it was fetched.
+/// The kernels that have run since the last `GLI_INV`, each from its entry as far as it was
+/// fetched.
 #[derive(Default)]
 pub struct FetchedCode {
     kernels: FxHashMap<u64, Vec<u8>>,

@@ -151,7 +151,8 @@ fn cpu_rule(buffer: &Mapping) -> &'static str {
 pub fn unseen_by_cpu(writer: &Operation, address: u64, memory: &GpuMemory<'_>) -> Option<Report> {
     let in_vram = memory.translate(address, Use::Read).ok()?.placement == Placement::Vram;
     let message = format!(
-        "a stale read if the CPU trusts this signal: {} wrote {} into GL2; missing GL2_WB after that",
+        "a stale read if the CPU trusts this signal: {} wrote {} into GL2; \
+         missing GL2_WB after that",
         writer.work,
         place(address, memory)
     );

@@ -1,4 +1,12 @@
 //! Dispatches and transfers, and which of them are sure to come before which.
+//!
+//! - An operation has *ended* once the hardware is sure to have finished it.
+//! - It is *announced* once a signal has said so, which other queues and the CPU can rely on.
+//! - A queue is *drained* when it waits for all its own work (P13, S4).
+//! - A queue is *informed* when its present packet is submitted, and when it passes a wait. Either
+//!   may follow any earlier signal, so it then knows of all that has been announced.
+//!
+//! A field with one of these names holds the time at which that happened, for a queue most lately.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -40,12 +48,10 @@ pub struct Operation {
     pub(super) queue: QueueName,
     pub(super) work: Work,
     began: Time,
-    /// Its queue's times when it began.
+    /// This and the next are its queue's, as they were when it began.
     drained: Time,
     informed: Time,
-    /// When the hardware is sure to have finished it.
     ended: AtomicU64,
-    /// When a signal first said so.
     announced: AtomicU64,
     /// Whether its queue has since made a plain write, which a client may mistake for a signal.
     overtaken: AtomicBool,
@@ -119,10 +125,7 @@ impl fmt::Display for Operation {
 /// What one queue has done and has been told.
 #[derive(Default)]
 pub struct Timeline {
-    /// When it last waited for all its own work (P13, S4).
     drained: Time,
-    /// When its present packet was submitted, or it last passed a wait. Either may follow any
-    /// signal before then.
     pub informed: Time,
     pub arrivals: Option<Arrivals>,
     unannounced: VecDeque<Arc<Operation>>,

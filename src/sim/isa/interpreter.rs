@@ -33,7 +33,7 @@ pub struct Options {
     pub group_order: Option<u64>,
 }
 
-/// The waves and the decoded code of one queue. Keep it: a warm one allocates nothing.
+/// The waves of one dispatch, and decoded code. Reuse it: a warm one allocates nothing.
 pub struct Interpreter {
     pub options: Options,
     job: Job,

@@ -1,7 +1,7 @@
 //! The RDNA3 interpreter.
 //!
-//! The command processor keeps one [`Interpreter`] for each queue. It hands over the registers of a
-//! dispatch with [`Interpreter::start`] and calls [`Interpreter::run`] until the dispatch ends.
+//! A queue keeps an [`Interpreter`] for each dispatch that it has in flight, up to four. It hands
+//! over the registers with [`Interpreter::start`] and calls [`Interpreter::run`] until the end.
 //! Between two calls nothing runs and no memory is in use, so the caller may hold the queue, serve
 //! another one, change the page tables or give the dispatch up.
 //!

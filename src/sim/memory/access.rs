@@ -202,7 +202,8 @@ impl<'a> GpuMemory<'a> {
 
     /// Loads a word, as one access if it is aligned.
     pub fn load(&self, address: u64, width: Width) -> Result<u64, Fault> {
-        // The host's kernel need not copy a word in one access.
+        // A client's page is read through the host's kernel, whose copy may tear a word that the
+        // CPU is storing. An update that changes nothing reads it atomically.
         let piece = self.piece(address, width as usize, Use::Read)?;
         if let Pages::Client(base) = piece.pages
             && address.is_multiple_of(width as u64)

@@ -1,5 +1,5 @@
-//! Proves the checks. A chapter is a correct run of ioctls and packets, whose parts have names. Each
-//! entry of its table damages one part, and says under which rule that must be reported first.
+//! Proves the checks. A chapter is a correct run of ioctls and packets, whose parts have names.
+//! Each entry of its table damages one part, and says under which rule that must be reported first.
 
 mod caches;
 mod launch;

@@ -85,9 +85,9 @@ pub enum Form {
     },
     /// The NEG bits say which operands are signed.
     SignsInNeg,
-    /// A step of interpolation, with parameters from other lanes of the quad (§12.3). The first step
-    /// takes its first operand from lane 1 and its third from lane 0; the second, its first from
-    /// lane 2. With `halves`, those parameters are f16.
+    /// A step of interpolation, with parameters from other lanes of the quad (§12.3). The first
+    /// step takes its first operand from lane 1 and its third from lane 0; the second, its first
+    /// from lane 2. With `halves`, those parameters are f16.
     Interpolate {
         first_step: bool,
         halves: bool,
