@@ -4,7 +4,7 @@
     tools/compare_cuda.py measure target/release/hcq figures.json    # needs PyTorch and nvcc
     tools/compare_cuda.py plot figures.json docs/host-copy.svg       # needs Matplotlib
 
-The contestants take turns for several rounds. A figure is the median of the rounds' medians.
+The contestants take turns for several rounds. A figure is the median of the turns' medians.
 """
 
 import argparse
@@ -28,6 +28,8 @@ DIRECTIONS = {"h2d": "to the GPU", "d2h": "from the GPU"}
 ROUTES = {"pinned": "pinned", "staged": "hcq, pageable", "pageable": "CUDA driver, pageable"}
 # As in `hcq bench copy`.
 SAMPLES, BYTES_PER_SAMPLE, MAX_REPEATS = 10, GIB, 64
+# In each round. On a shared host the link's rate dips by a tenth for a second at a time.
+COPY_TURNS = 4
 
 Figures = dict[str, float]
 Readings = Iterator[tuple[str, float]]
@@ -44,10 +46,18 @@ def bench(hcq: Path, name: str, sizes: list[int]) -> list[dict[str, Any]]:
     return list(output_of(hcq, "bench", name, "--device", "cuda:0", "--json", *options)["results"])
 
 
-def measure_hcq(hcq: Path) -> Readings:
-    for name, sizes in [("latency", []), ("host-copy", HOST_SIZES), ("copy", COPY_SIZES)]:
-        for row in bench(hcq, name, sizes):
-            yield f"{row['name']} {row.get('bytes', '')}".strip(), row["median"]
+def medians(hcq: Path, name: str, sizes: list[int]) -> Readings:
+    for row in bench(hcq, name, sizes):
+        yield f"{row['name']} {row.get('bytes', '')}".strip(), row["median"]
+
+
+def measure_round(hcq: Path, plain: Path) -> Readings:
+    yield from output_of(plain, ROOT / "kernels/suite.ptx").items()
+    yield from medians(hcq, "latency", [])
+    for _ in range(COPY_TURNS):
+        yield from medians(hcq, "copy", COPY_SIZES)
+        yield from measure_torch()
+    yield from medians(hcq, "host-copy", HOST_SIZES)
     # A process of its own, in which nothing has been staged yet.
     first = bench(hcq, "host-copy", [GIB])[0]
     yield "first_call", first["first_call_ns"]
@@ -86,8 +96,7 @@ def measure(hcq: Path, rounds: int) -> Iterator[dict[str, Any]]:
         source = ROOT / "tools/plain_cuda.cpp"
         subprocess.run(["nvcc", "-O2", str(source), "-lcuda", "-o", str(plain)], check=True)
         for _ in range(rounds):
-            by_cuda = output_of(plain, ROOT / "kernels/suite.ptx").items()
-            for name, value in [*by_cuda, *measure_hcq(hcq), *measure_torch()]:
+            for name, value in measure_round(hcq, plain):
                 readings[name].append(value)
             yield {
                 "setup": f"{info['product']}, {info['driver']}, PyTorch {torch_version}",
