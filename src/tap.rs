@@ -53,6 +53,8 @@ pub(crate) struct Tap {
 #[derive(Default)]
 struct State {
     log: Log,
+    /// Counts the logs that were taken, since one may be while a submission is under way.
+    period: u64,
     /// By track, oldest first.
     unfinished: BTreeMap<Arc<str>, VecDeque<Submission>>,
 }
@@ -79,7 +81,8 @@ impl Tap {
     /// Gives each queue `grace` to finish, since a fence lands just after its list's last signal.
     pub fn turn_off(&self, grace: Duration) -> Log {
         let mut state = lock(&self.state);
-        let State { log, unfinished } = &mut *state;
+        let State { log, period, unfinished } = &mut *state;
+        *period += 1;
         for submissions in unfinished.values_mut() {
             if let Some(Submission { fence: (fence, count), .. }) = submissions.back() {
                 // What has not finished is left out.
@@ -95,7 +98,7 @@ impl Tap {
 
     /// The queue has stopped, so what it has not finished, it never will.
     pub fn release(&self, track: &Track) {
-        let State { log, unfinished } = &mut *lock(&self.state);
+        let State { log, unfinished, .. } = &mut *lock(&self.state);
         if let Some(mut submissions) = unfinished.remove(&track.name) {
             collect(&mut submissions, log);
         }
@@ -124,15 +127,22 @@ impl Tap {
         timeout: Duration,
     ) -> Result<()> {
         let count = recording.commands.iter().filter_map(|it| describe(it, recording)).count();
+        let mut state = lock(&self.state);
+        let count = if self.is_on.load(Relaxed) { count } else { 0 };
+        state.log.submitted += count;
+        let (period, is_stamped) = (state.period, count > 0 && state.log.submitted <= MOST_EVENTS);
+        drop(state);
+
         let fence = queue.fence();
         let before = fence.submitted();
-        let result = if count > 0 && lock(&self.state).log.submitted + count <= MOST_EVENTS {
-            self.submit_stamped(queue, track, recording, timeout)
+        let result = if is_stamped {
+            self.submit_stamped((queue, track), recording, period, timeout)
         } else {
             encoder.prepare(recording).and_then(|()| queue.submit(encoder, timeout))
         };
-        if fence.submitted() > before {
-            lock(&self.state).log.submitted += count;
+        let mut state = lock(&self.state);
+        if fence.submitted() == before && state.period == period {
+            state.log.submitted -= count;
         }
         result
     }
@@ -140,9 +150,9 @@ impl Tap {
     #[cold]
     fn submit_stamped(
         &self,
-        queue: &mut dyn Queue,
-        track: &Track,
+        (queue, track): (&mut dyn Queue, &Track),
         recording: &Recording,
+        begun_in: u64,
         timeout: Duration,
     ) -> Result<()> {
         let Recording { commands, functions, bytes } = recording;
@@ -182,7 +192,10 @@ impl Tap {
         let result = queue.submit(&*encoder, timeout);
         let count = fence.submitted();
         if count > before {
-            let State { log, unfinished } = &mut *lock(&self.state);
+            let State { log, period, unfinished } = &mut *lock(&self.state);
+            if *period != begun_in {
+                work.clear();
+            }
             let submissions = unfinished.entry(track.name.clone()).or_default();
             collect(submissions, log);
             let _commands = encoder.memory().cloned();
@@ -218,7 +231,7 @@ fn collect(submissions: &mut VecDeque<Submission>, log: &mut Log) {
 
 impl Drop for Tap {
     fn drop(&mut self) {
-        let State { log, unfinished } = &mut *lock(&self.state);
+        let State { log, unfinished, .. } = &mut *lock(&self.state);
         unfinished.values_mut().for_each(|submissions| collect(submissions, log));
         // Their queues are gone, but one that could not be stopped may still write to them.
         std::mem::take(unfinished).into_values().flatten().for_each(std::mem::forget);

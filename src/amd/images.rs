@@ -27,6 +27,9 @@ impl Images {
         let mut images = lock(&self.0);
         if images.len() == images.capacity() {
             images.retain(|image| image.strong_count() > 0);
+            // So that the next sweep is as far off as this one was long.
+            let live = images.len();
+            images.reserve(live);
         }
         images.push(Arc::downgrade(image));
     }

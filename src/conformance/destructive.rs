@@ -17,6 +17,8 @@ const TRAP_WAIT: Duration = Duration::from_millis(500);
 /// Linux keeps the lowest pages of every process unmapped.
 const NEVER_MAPPED: u64 = 0x1000;
 const CUDA_ILLEGAL_ADDRESS: u32 = 700;
+/// `CUDA_ERROR_ILLEGAL_INSTRUCTION` and `CUDA_ERROR_LAUNCH_FAILED`.
+const CUDA_TRAPS: [u32; 2] = [715, 719];
 /// The drivers that tell a process nothing of its page faults (E9).
 const SILENT_ON_FAULTS: [&str; 2] = ["KFD 1.11", "KFD 1.12"];
 
@@ -48,6 +50,7 @@ fn bad_address_faults(cx: &Context<'_>) -> Verdict {
     if SILENT_ON_FAULTS.contains(&driver.as_str()) {
         return Err(Stop::Skip(format!("with {driver}, a page fault shows only in dmesg (E9)")));
     }
+    cx.gpu.check()?;
     let buffer = cx.gpu.alloc(2 << 20, Memory::Device)?;
     // On AMD a buffer this large is followed by a page that is never mapped. CUDA leaves no gap.
     let is_guarded = cx.gpu.info().vendor == Vendor::Amd;
@@ -71,13 +74,20 @@ fn expect_fault_at(address: u64, result: Result<()>) -> Verdict {
     }
 }
 
+fn is_trap(fault: &Fault) -> bool {
+    match fault {
+        Fault::Cuda { code, .. } => CUDA_TRAPS.contains(code),
+        other => matches!(other, Fault::Trap { .. }),
+    }
+}
+
 fn trap_never_signals(cx: &Context<'_>) -> Verdict {
+    // An earlier fault must not pass for this one.
+    cx.gpu.check()?;
     // SAFETY: it touches no memory.
     let launched = unsafe { launch(cx, "trap", ()) };
     match launched.and_then(|(_queue, done)| done.wait(1, TRAP_WAIT)) {
-        Err(Error::Fault { fault: Fault::Trap { .. } | Fault::Cuda { .. }, .. }) => {
-            cx.note("reported as a trap".into());
-        }
+        Err(Error::Fault { fault, .. }) if is_trap(&fault) => cx.note("reported as a trap".into()),
         Err(Error::Timeout(_)) => cx.note("a timeout: no report of the trap came (E11)".into()),
         other => return Err(unexpected(other)),
     }

@@ -197,11 +197,17 @@ fn has_stand_in(_: &Setup) -> bool {
 /// A GPU like this virtual one, on a new machine.
 #[cfg(feature = "sim")]
 fn stand_in(device: &Device) -> crate::Result<Device> {
-    use crate::{Error, Platform, sim::Config};
+    use crate::{DeviceInfo, Error, Platform, sim::Config};
     let (mut config, index) = match device.platform().machine() {
         Some(machine) => (machine.config().clone(), device.index()),
         None => {
-            let config = Config::from_spec(&format!("gpus=1,chip={}", device.info().target));
+            let DeviceInfo { target, driver, .. } = device.info();
+            let linux = match driver.as_str() {
+                "KFD 1.11" => "6.1",
+                "KFD 1.17" => "6.12",
+                _ => "latest",
+            };
+            let config = Config::from_spec(&format!("gpus=1,chip={target},kernel={linux}"));
             (config.map_err(|error| Error::Invalid(error.to_string()))?, 0)
         }
     };

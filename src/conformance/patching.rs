@@ -59,6 +59,10 @@ fn patch_timestamp(cx: &Context<'_>) -> Verdict {
         ensure(first.nanoseconds()? == time, || "the first timestamp was written again".into())?;
         ensure(second.nanoseconds()? > time, || format!("{second:?} is not after {first:?}"))
     }
+    // Long enough to be replayed through an indirect buffer.
+    let (open, mut long) = (cx.gpu.signal(1)?, cx.gpu.compute_list());
+    (0..100).try_for_each(|_| long.wait(&open, 1).map(drop))?;
+    check(cx, cx.compute_queue()?, long)?;
     check(cx, cx.compute_queue()?, cx.gpu.compute_list())?;
     check(cx, cx.copy_queue()?, cx.gpu.copy_list())
 }

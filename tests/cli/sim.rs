@@ -147,7 +147,7 @@ fn conform_on_linux_6_12() {
 }
 
 fn conform_on_linux_6_1() {
-    conform("--kernel 6.1", &[]);
+    conform("--kernel 6.1", &["bad_address_faults"]);
 }
 
 fn conform_with_a_small_bar() {

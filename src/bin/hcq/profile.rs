@@ -35,7 +35,11 @@ impl ProfileChoice {
         let (result, profile) = (work(), profiler.finish());
         let is_worthless = result.is_err() && profile.events.is_empty();
         let saved = if is_worthless { Ok(()) } else { save(&profile, &destination) };
-        result.and_then(|value| saved.map(|()| value))
+        match (result, saved) {
+            // A failure that the report shows needs no more words, and this one does.
+            (Ok(_) | Err(Failure::Reported), Err(unsaved)) => Err(unsaved),
+            (result, _) => result,
+        }
     }
 }
 

@@ -82,7 +82,10 @@ impl Pipe {
             let passed = format!("the unconfirmed one to {earlier:#x}");
             turn.warn("P17", format!("a RELEASE_MEM to {address:#x} may pass {passed}"));
         }
-        self.unconfirmed = (data.is_some() && !confirmed).then_some(address);
+        let is_wake_up = data.is_some() && interrupt.is_some() && cache_control == 0;
+        if !is_wake_up {
+            self.unconfirmed = (data.is_some() && !confirmed).then_some(address);
+        }
     }
 
     /// Runs a slice of any dispatch, or fires the oldest event if its dispatches have ended.
