@@ -150,9 +150,9 @@ const MAX_CPU_NODES: u64 = 64;
 const MAX_COMPUTE_UNITS: u64 = 512;
 const MIN_VRAM_BYTES: u64 = 16 << 20;
 const MAX_VRAM_BYTES: u64 = 1 << 40;
-const KEYS: &str = "chip=NAME, gpus=N, kernel=6.1|6.12|latest, small-bar, no-peer, no-atomics, \
-                    cus=N, vram=SIZE, kfd=denied|absent, fault=N, hang=N, no-hazards or \
-                    shuffle=SEED";
+const KEYS: &str = "chip=NAME, gpus=N, kernel=6.1|6.12|7.2|latest, small-bar, no-peer, \
+                    no-atomics, cus=N, vram=SIZE, kfd=denied|absent, fault=N, hang=N, \
+                    no-hazards or shuffle=SEED";
 
 impl Config {
     /// Parses comma-separated settings. The empty string is the default machine.

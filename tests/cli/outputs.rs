@@ -1,6 +1,6 @@
 //! The files that commands write beside their reports, and pipes that close.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use serde_json::Value;
@@ -57,7 +57,7 @@ fn a_sweep_is_drawn_with_a_line_for_each_row() {
 fn a_file_that_cannot_be_written_is_refused_before_the_work() {
     for line in ["bench copy --plot /nowhere/a.svg", "conform --profile /nowhere/a"] {
         let run = on_sim("", line).ended_with(1);
-        assert!(run.out.is_empty() && run.err.contains("cannot write /nowhere/a"), "{}", run.err);
+        assert!(run.out.is_empty() && run.err.contains("cannot write \"/nowhere/a"), "{}", run.err);
     }
     assert_mentions(&on_sim("", "bench copy --plot a.png").ended_with(2).err, &[".svg"]);
 }
@@ -97,7 +97,7 @@ fn a_file_that_cannot_be_saved_loses_no_result() {
         ("bench copy --sizes 4K --iters 1 --profile", "results"),
     ] {
         let run = on_sim("", &format!("{line} /dev/full --json")).ended_with(1);
-        assert_mentions(&run.err, &["cannot write /dev/full"]);
+        assert_mentions(&run.err, &["cannot write \"/dev/full"]);
         assert!(run.json()[key][0]["name"].is_string(), "{line}");
     }
 }
@@ -105,4 +105,37 @@ fn a_file_that_cannot_be_saved_loses_no_result() {
 #[test]
 fn a_virtual_machine_without_a_gpu_is_still_called_virtual() {
     assert_eq!(on_sim("gpus=0", "doctor --json").ended_with(1).json()["virtual"], true);
+}
+
+#[test]
+fn no_file_is_lost_to_a_second_use_of_its_name_or_to_a_failure() {
+    let folder = tempfile::tempdir().unwrap();
+    let [kept, link, new] = ["kept.svg", "link", "new"].map(|name| folder.path().join(name));
+    let object = std::fs::read("kernels/suite.hsaco").unwrap();
+    std::fs::write(&kept, &object).unwrap();
+    std::os::unix::fs::symlink(&kept, &link).unwrap();
+    let churn = "churn --groups 1 --local 1 --arg";
+    for (line, status) in [
+        ("bench load KEPT --profile LINK", 2),
+        ("bench copy --plot KEPT --profile LINK", 2),
+        ("bench copy --sizes 1T --plot KEPT", 1),
+        ("conform --junit NEW --profile NEW", 2),
+        (&format!("run KEPT {churn} out:4:LINK u32:1"), 2),
+        (&format!("run KEPT {churn} out:4:NEW u32:1 --profile KEPT"), 2),
+        (&format!("run KEPT {churn} out:4:NEW u32:1 --profile NEW"), 2),
+        (&format!("run kernels/suite.hsaco {churn} in:LINK u32:1 --profile KEPT"), 2),
+        (&format!("run kernels/suite.hsaco {churn} in:NEW u32:1 --profile KEPT"), 1),
+    ] {
+        let names = [("KEPT", &kept), ("LINK", &link), ("NEW", &new)].into_iter();
+        let put =
+            |line: String, (name, path): (_, &PathBuf)| line.replace(name, path.to_str().unwrap());
+        on_sim("", &names.fold(line.into(), put)).ended_with(status);
+        assert!(std::fs::read(&kept).unwrap() == object && !new.exists(), "{line}");
+    }
+}
+
+#[test]
+fn a_command_line_that_does_not_parse_still_gives_its_object() {
+    let report = on_sim("", "run --json kernels/suite.hsaco churn").ended_with(2).json();
+    assert_mentions(report["error"].as_str().unwrap(), &["required", "--groups"]);
 }

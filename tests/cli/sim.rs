@@ -240,9 +240,14 @@ fn a_race_is_reported_and_shuffling_shows_it() {
 fn the_trace_has_ioctls_and_packets() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let flags = format!("--trace {}", file.path().display());
+    std::fs::write(&file, "earlier").unwrap();
+    assert_eq!(sim(&flags, &["/no/such/program"]).status.code(), Some(127));
+    assert_eq!(sim(&flags, &["cat", file.path().to_str().unwrap()]).status.code(), Some(2));
+    assert_eq!(std::fs::read_to_string(&file).unwrap(), "earlier");
     let program = [HCQ, "conform", "--device", "amd:0", "--timeout", "60", "interleave"];
     assert_mentions(&sim(&flags, &program).clean(), &["amd:0: virtual gfx1100"]);
     let trace = std::fs::read_to_string(file.path()).unwrap();
+    assert!(!trace.contains("earlier"));
     assert_mentions(
         &trace,
         &["ioctl CREATE_QUEUE", "[c0031500, ", "Dispatch {", "sdma [", "Copy {"],
@@ -253,7 +258,7 @@ fn failures_of_its_own_are_explained() {
     for (run, status, cause) in [
         (sim("", &["/no/such/program"]), 127, "cannot run /no/such/program"),
         (sim("", &["/"]), 126, "cannot run /"),
-        (sim("--trace /no/such/file", &["true"]), 125, "cannot write the trace to /no/such/file"),
+        (sim("--trace /no/such/file", &["true"]), 125, "cannot write the trace to \"/no/such/file"),
         (sim("--kernel 5.4", &["true"]), 2, "6.1, 6.12, 7.2, latest"),
         (sim("", &[HCQ, "sim", "true"]), 125, FORBIDDEN),
     ] {

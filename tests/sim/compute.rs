@@ -57,7 +57,9 @@ fn a_write_without_cache_actions_may_pass_an_unconfirmed_one() {
         let client = Client::ready("");
         let (queue, page) = (client.queue(COMPUTE), client.buffer(4096, GTT));
         let fence = release_with(0x2300_0000, page.address + 8, 1);
-        queue.run(&[release_with(clock, page.address, 0), acquire(0xC3F1), fence].concat());
+        let wake_up = release_with(0x2200_0000, page.address + 16, 1);
+        queue
+            .run(&[release_with(clock, page.address, 0), acquire(0xC3F1), wake_up, fence].concat());
         client.expect(reports);
     }
 }

@@ -2,7 +2,8 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io;
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use crate::output::Failure;
 
@@ -29,6 +30,42 @@ impl<'a> Destination<'a> {
     }
 
     fn failure(&self, error: &io::Error) -> Failure {
-        Failure::Error(format!("cannot write {}: {error}", self.0.display()))
+        Failure::Error(format!("cannot write {:?}: {error}", self.0))
+    }
+}
+
+/// Refuses to write a file that the command also reads, or writes for another purpose.
+pub fn expect_apart<'a>(
+    written: Option<&Path>,
+    others: impl IntoIterator<Item = &'a Path>,
+) -> Result<(), Failure> {
+    let Some((written, identity)) = written.and_then(|path| Some((path, Identity::of(path)?)))
+    else {
+        return Ok(());
+    };
+    match others.into_iter().find(|other| Identity::of(other).as_ref() == Some(&identity)) {
+        Some(other) => Err(Failure::Usage(format!(
+            "writing {written:?} would destroy {other:?}, which this command also names"
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// What tells a regular file from others, whatever links lead to it.
+#[derive(PartialEq)]
+enum Identity {
+    Existing { device: u64, inode: u64 },
+    New(PathBuf),
+}
+
+impl Identity {
+    fn of(path: &Path) -> Option<Self> {
+        if let Ok(found) = fs::metadata(path) {
+            return found
+                .is_file()
+                .then(|| Self::Existing { device: found.dev(), inode: found.ino() });
+        }
+        let folder = std::path::absolute(path).ok()?.parent()?.canonicalize().ok()?;
+        Some(Self::New(folder.join(path.file_name()?)))
     }
 }

@@ -67,12 +67,25 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let Cli { json, command } = Cli::parse();
+    let Cli { json, command } = Cli::try_parse().unwrap_or_else(|error| refuse(&error));
     let output = Output::new(json);
     match log::start().and_then(|()| run(command, &output)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => output.fail(&failure),
     }
+}
+
+/// Exits as clap does, but a caller that asked for JSON gets its object.
+fn refuse(error: &clap::Error) -> ! {
+    let wants_json =
+        std::env::args_os().take_while(|word| word != "--").any(|word| word == "--json");
+    if error.use_stderr() {
+        let text = error.to_string();
+        let complaint = text.split("\n\n").next().unwrap_or(&text).trim_start_matches("error: ");
+        // The text on standard error still tells.
+        let _ = Output::new(wants_json).object(&serde_json::json!({ "error": complaint }));
+    }
+    error.exit()
 }
 
 fn run(command: Command, output: &Output) -> Result<(), Failure> {

@@ -1,9 +1,9 @@
 //! `--profile`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use hcq::Device;
-use hcq::profile::{Profile, Profiler};
+use hcq::profile::{Event, Profile, Profiler};
 
 use crate::destination::Destination;
 use crate::output::{self, Failure};
@@ -20,6 +20,10 @@ impl ProfileChoice {
         self.profile.as_deref().map(Destination::claim).transpose()
     }
 
+    pub fn path(&self) -> Option<&Path> {
+        self.profile.as_deref()
+    }
+
     pub fn is_wanted(&self) -> bool {
         self.profile.is_some()
     }
@@ -33,7 +37,9 @@ impl ProfileChoice {
         let Some(destination) = self.claim()? else { return work() };
         let profiler = Profiler::start(devices)?;
         let (result, profile) = (work(), profiler.finish());
-        let is_worthless = result.is_err() && profile.events.is_empty();
+        // Uploads alone do not explain a failure, so they replace no earlier trace.
+        let is_upload = |event: &Event| event.queue.ends_with("(staging)");
+        let is_worthless = result.is_err() && profile.events.iter().all(is_upload);
         let saved = if is_worthless { Ok(()) } else { save(&profile, &destination) };
         match (result, saved) {
             // A failure that the report shows needs no more words, and this one does.

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use crate::checkpoint::make;
 use crate::choice::{self, DeviceChoice, PeerChoice};
+use crate::destination::expect_apart;
 use crate::output::{self, Failure, Output};
 use crate::profile::ProfileChoice;
 use crate::size;
@@ -139,6 +140,7 @@ pub fn run(benchmark: Benchmark, output: &Output) -> Result<(), Failure> {
                 .report(|| bench::latency(&device, Options::new(iters)))
         }
         Benchmark::Load { file, target, iters } => {
+            expect_apart(target.profile.path(), [&*file])?;
             let device = target.device.open()?;
             let measure = || bench::load(&device, &file, Options::new(iters), show_progress);
             Run::on(&device, &target, output).report(measure)
@@ -169,8 +171,10 @@ impl<'a> Run<'a> {
         plot: &PlotChoice,
         measure: impl FnOnce() -> hcq::Result<Report>,
     ) -> Result<(), Failure> {
+        expect_apart(plot.path(), self.profile.path())?;
         let (picture, title) = (plot.claim()?, choice::heading(self.device));
         self.measure(measure, |report| {
+            let picture = picture.filter(|_| !report.results.is_empty());
             let drawn = picture.map_or(Ok(()), |file| plot::save(&title, &report.results, &file));
             print(self.device, report, self.output).and(drawn)
         })

@@ -1,7 +1,7 @@
 //! `--plot`: the rates of a sweep of sizes, as an SVG picture.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use hcq::bench::Row;
 use plotters::prelude::*;
@@ -31,6 +31,10 @@ fn svg_path(text: &str) -> Result<PathBuf, &'static str> {
 }
 
 impl PlotChoice {
+    pub fn path(&self) -> Option<&Path> {
+        self.plot.as_deref()
+    }
+
     pub fn claim(&self) -> Result<Option<Destination<'_>>, Failure> {
         self.plot.as_deref().map(Destination::claim).transpose()
     }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::choice::{self, DeviceChoice, PeerChoice};
-use crate::destination::Destination;
+use crate::destination::{Destination, expect_apart};
 use crate::output::{self, Failure, Output};
 use crate::profile::{self, ProfileChoice};
 use crate::seconds;
@@ -85,6 +85,7 @@ pub fn run(options: &Options, output: &Output) -> Result<(), Failure> {
             options.profile.is_wanted(),
         );
     }
+    expect_apart(options.profile.path(), options.junit.as_deref())?;
     let junit = options.junit.as_deref().map(Destination::claim).transpose()?;
     let trace = options.profile.claim()?;
 

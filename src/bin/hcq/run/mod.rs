@@ -15,6 +15,7 @@ use hcq::{Device, Grid};
 use serde_json::json;
 
 use crate::choice::{self, DeviceChoice};
+use crate::destination::expect_apart;
 use crate::input::{about, read};
 use crate::output::{self, Failure, Output, printable};
 use crate::profile::ProfileChoice;
@@ -72,6 +73,10 @@ fn extent(text: &str) -> Result<[u32; 3], String> {
 }
 
 pub fn run(options: &Options, output: &Output) -> Result<(), Failure> {
+    let (object, args) = (&*options.object, options.args.iter());
+    args.clone().try_for_each(|arg| expect_apart(arg.result(), [object]))?;
+    let named = args.flat_map(|arg| [arg.input(), arg.result()]).flatten();
+    expect_apart(options.profile.path(), named.chain([object]))?;
     let device = options.device.open()?;
     options.profile.around([&device], || run_on(&device, options, output))
 }

@@ -33,6 +33,20 @@ pub enum Start {
 }
 
 impl Spec {
+    pub fn input(&self) -> Option<&Path> {
+        match self {
+            Self::Buffer { start: Start::File(path), .. } | Self::ValueFrom(path) => Some(path),
+            _ => None,
+        }
+    }
+
+    pub fn result(&self) -> Option<&Path> {
+        match self {
+            Self::Buffer { result, .. } => result.as_deref(),
+            _ => None,
+        }
+    }
+
     pub fn parse(text: &OsStr) -> Result<Self, String> {
         let unknown = || {
             "expected in:FILE, out:BYTES:FILE, inout:FILE:RESULT_FILE, local:BYTES, bytes:HEX, \

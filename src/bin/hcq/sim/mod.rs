@@ -1,20 +1,22 @@
 //! `hcq sim`: runs a program on the virtual GPU.
 
 mod child;
+mod trace;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, ErrorKind, LineWriter, Write};
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
 use hcq::sim::{Config, ConfigError, Machine, SpawnError};
 use nix::unistd::Pid;
 
+use crate::destination::expect_apart;
 use crate::output::{Failure, printable};
 use child::{Ending, die_of, kill_descendants, take_over_signals, wait_for};
+use trace::Trace;
 
 /// As `env` and `timeout` have them.
 const OWN_FAILURE: i32 = 125;
@@ -80,6 +82,7 @@ impl Options {
 
 /// Ends as the program does, so it returns only for wrong usage.
 pub fn run(options: &Options) -> Result<(), Failure> {
+    expect_apart(options.trace.as_deref(), options.command.iter().map(Path::new))?;
     let ending = supervise(options.config()?, options).unwrap_or_else(|(status, message)| {
         say(format_args!("error: {message}"));
         Ending::Exited(status)
@@ -93,16 +96,13 @@ pub fn run(options: &Options) -> Result<(), Failure> {
 fn supervise(config: Config, options: &Options) -> Result<Ending, (i32, String)> {
     let own = |error: &dyn ToString| (OWN_FAILURE, error.to_string());
     let trace_failed = |error: &io::Error| {
-        let path = options.trace.as_deref().unwrap_or(Path::new("")).display();
-        own(&format!("cannot write the trace to {path}: {error}"))
+        let path = options.trace.as_deref().unwrap_or(Path::new(""));
+        own(&format!("cannot write the trace to {path:?}: {error}"))
     };
     let machine = Machine::new(config).map_err(|error| own(&error))?;
     show_reports(&machine);
-    let trace_error = Arc::new(OnceLock::new());
-    if let Some(path) = &options.trace {
-        let file = File::create(path).map_err(|error| trace_failed(&error))?;
-        write_trace(&machine, file, trace_error.clone());
-    }
+    let trace = options.trace.as_deref().map(|path| Trace::follow(&machine, path));
+    let trace = trace.transpose().map_err(|error| trace_failed(&error))?;
 
     let mut command = Command::new(&options.command[0]);
     command.args(&options.command[1..]);
@@ -117,7 +117,8 @@ fn supervise(config: Config, options: &Options) -> Result<Ending, (i32, String)>
     let ending = wait_for(Pid::from_raw(child.id() as i32), &signals);
     kill_descendants();
     drop(supervisor);
-    trace_error.get().map_or(Ok(ending), |error| Err(trace_failed(error)))
+    trace.map_or(Ok(()), |trace| trace.finish()).map_err(|error| trace_failed(&error))?;
+    Ok(ending)
 }
 
 /// In one write, so that the program's output does not cut into the line.
@@ -135,16 +136,6 @@ fn show_reports(machine: &Machine) {
             ..REPORTS_SHOWN_PER_RULE => say(format_args!("{report}")),
             REPORTS_SHOWN_PER_RULE => say(format_args!("{report} (more of these are not shown)")),
             _ => {}
-        }
-    });
-}
-
-fn write_trace(machine: &Machine, file: File, first_error: Arc<OnceLock<io::Error>>) {
-    let file = Mutex::new(LineWriter::new(file));
-    machine.on_trace(move |line| {
-        if let Err(error) = writeln!(file.lock().unwrap_or_else(PoisonError::into_inner), "{line}")
-        {
-            first_error.get_or_init(|| error);
         }
     });
 }
