@@ -1,4 +1,5 @@
-//! How fast the virtual GPU runs kernels: on one core and on all, without and with the hazard checks.
+//! How fast the virtual GPU runs kernels: on one core and on all, without and with the hazard
+//! checks.
 //!
 //! `cargo bench --bench interpreter [-- FILTER]`. Each figure is the median of its runs, whose
 //! results are checked. Rates are in millions of wave-instructions, for each second between GPU

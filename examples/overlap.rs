@@ -8,31 +8,32 @@ use hcq::profile::Profiler;
 use hcq::{Grid, Memory};
 
 const CHUNKS: usize = 8;
-const CHUNK_FLOATS: u32 = 1 << 18;
-const CHUNK_BYTES: usize = CHUNK_FLOATS as usize * 4;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let gpu = common::open()?;
     let scale = common::kernel(&gpu, "scale")?;
-    let numbers: Vec<f32> = (0..CHUNKS * CHUNK_BYTES / 4).map(|number| number as f32).collect();
-    let on_host = gpu.alloc(CHUNKS * CHUNK_BYTES, Memory::Host)?;
-    let on_device = gpu.alloc(CHUNKS * CHUNK_BYTES, Memory::Device)?;
+    // A chunk must take longer to move than the lists take to submit.
+    let chunk_floats: u32 = if gpu.info().is_virtual { 1 << 18 } else { 1 << 23 };
+    let chunk_bytes = chunk_floats as usize * 4;
+    let numbers: Vec<f32> = (0..CHUNKS * chunk_bytes / 4).map(|number| number as f32).collect();
+    let on_host = gpu.alloc(CHUNKS * chunk_bytes, Memory::Host)?;
+    let on_device = gpu.alloc(CHUNKS * chunk_bytes, Memory::Device)?;
     on_host.write(0, &numbers)?;
 
     // Each timeline counts the chunks that have passed its stage.
     let (uploaded, scaled, downloaded) = (gpu.timeline(0)?, gpu.timeline(0)?, gpu.timeline(0)?);
     let (mut upload, mut compute, mut download) =
         (gpu.copy_list(), gpu.compute_list(), gpu.copy_list());
-    for (count, start) in (1..).zip((0..on_host.len()).step_by(CHUNK_BYTES)) {
-        let host = on_host.slice(start..start + CHUNK_BYTES)?;
-        let device = on_device.slice(start..start + CHUNK_BYTES)?;
+    for (count, start) in (1..).zip((0..on_host.len()).step_by(chunk_bytes)) {
+        let host = on_host.slice(start..start + chunk_bytes)?;
+        let device = on_device.slice(start..start + chunk_bytes)?;
         upload.copy(&device, &host)?;
         upload.signal(&uploaded, count)?;
 
         compute.wait(&uploaded, count)?;
-        let grid = Grid::covering(CHUNK_FLOATS, 256);
+        let grid = Grid::covering(chunk_floats, 256);
         // SAFETY: the kernel touches the floats of one chunk.
-        unsafe { compute.exec(&scale, grid, (&device, 2f32, CHUNK_FLOATS)) }?;
+        unsafe { compute.exec(&scale, grid, (&device, 2f32, chunk_floats)) }?;
         compute.signal(&scaled, count)?;
 
         download.wait(&scaled, count)?;

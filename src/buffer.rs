@@ -187,8 +187,8 @@ impl Buffer {
 
     /// Lets `peer`'s lists name this buffer and its slices.
     ///
-    /// Host memory can always be shared. Device memory gives [`Error::Unsupported`] unless the two GPUs
-    /// reach each other over PCIe; copy through host memory then.
+    /// Host memory can always be shared. Device memory gives [`Error::Unsupported`] unless the two
+    /// GPUs reach each other over PCIe; copy through host memory then.
     pub fn share_with(&self, peer: &Device) -> Result<()> {
         if peer.platform() != self.device().platform() {
             refuse!("{peer:?} and {:?} belong to different platforms", self.device());

@@ -70,7 +70,7 @@ impl Timeline {
         epochs.signals.range(..value / EPOCH).try_for_each(|(_, left)| left.set(LEFT))
     }
 
-    /// Waits until it is at least `value`. A fault ends the wait as it does [a signal's](Signal::wait).
+    /// Waits until it is at least `value`. A fault ends the wait as it does [`Signal::wait`].
     pub fn wait(&self, value: u64, timeout: Duration) -> Result<()> {
         let (signal, position) = self.point_to_await(value)?;
         signal.wait(position, timeout).map_err(|mut error| {

@@ -26,7 +26,8 @@ const RSRC2_LDS_SHIFT: u32 = 15;
 const RSRC2_LDS_MASK: u32 = 0x1FF << RSRC2_LDS_SHIFT;
 const LDS_GRANULE: u32 = 512;
 const MAX_LDS: u32 = 64 << 10;
-/// What a kernel may be given when its descriptor states no size, as hand-written ones often do not.
+/// What a kernel may be given when its descriptor states no size, as hand-written ones often do
+/// not.
 const UNSTATED_ARGUMENT_BYTES: usize = 4096;
 /// A scalar cache line, and the alignment of a dispatch packet.
 const LINE: usize = 64;

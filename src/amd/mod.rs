@@ -7,7 +7,8 @@
 //! - `address_range`, `inheritance`, `memory`, `pool`, `allocation`: buffer objects and their parts
 //! - `events`, `monitor`, `signal`: sleeping, faults and signal words
 //! - `pm4`, `sdma`, `dispatch`, `compute_encoder`, `copy_encoder`: lists as packets
-//! - `doorbells`, `hardware_queue`, `save_area`, `progress`, `ring`, `scratch`, `queue`: feeding an engine
+//! - `doorbells`, `hardware_queue`, `save_area`, `progress`, `ring`, `scratch`, `queue`: feeding an
+//!   engine
 //! - `trace`, `excerpt`, `images`, `facts`: what logs, timeouts and bug reports say
 //! - `gpu`, `program`, `device`: what the API sees
 

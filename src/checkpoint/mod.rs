@@ -109,7 +109,8 @@ impl Checkpoint {
     }
 
     /// Fills `out` with a tensor's row-major, little-endian bytes from `offset` on, however its
-    /// file holds them. Many threads may read at once, and memory use does not grow with the tensor.
+    /// file holds them. Many threads may read at once, and memory use does not grow with the
+    /// tensor.
     pub fn read(&self, tensor: &TensorInfo, offset: usize, out: &mut [u8]) -> Result<()> {
         let name = || quote(tensor.name());
         let is_own = |id: &usize| Arc::ptr_eq(&self.tensors[*id].name, &tensor.name);

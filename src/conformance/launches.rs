@@ -103,7 +103,8 @@ fn alternating_kernels(cx: &Context<'_>) -> Verdict {
     let (buffer, mut list) = (cx.buffer(Memory::Device, &wanted)?, cx.gpu.compute_list());
     for group in [128, 16, 16, 64, 2] {
         let grid = Grid::linear((WORDS / group) as u32, group as u32);
-        // SAFETY: each work-item touches one word of the buffer, and one of the kernel's 256 shared.
+        // SAFETY: each work-item touches one word of the buffer, and one of the kernel's 256
+        // shared.
         unsafe { list.exec(&reverse, grid, (&buffer, &buffer)) }?;
         wanted.chunks_mut(group).for_each(<[u32]>::reverse);
         arithmetic.record(&mut list, &buffer, &buffer, Step(3, group as u32))?;

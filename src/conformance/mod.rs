@@ -136,7 +136,8 @@ impl Test {
         self.breaks.is_some() && !has_stand_in(setup) && reason_to_spare(setup).is_none()
     }
 
-    /// Runs it. On a virtual GPU of this process, any report of a broken rule fails it, even a warning.
+    /// Runs it. On a virtual GPU of this process, any report of a broken rule fails it, even a
+    /// warning.
     ///
     /// A test that faults on purpose gets a virtual machine of its own in place of a virtual GPU,
     /// and may break the one rule that it is about.

@@ -93,7 +93,8 @@ fn patch_grid(cx: &Context<'_>) -> Verdict {
     let (mut queue, mut list) = (cx.compute_queue()?, cx.gpu.compute_list());
     let mut slots = Vec::new();
     for found in [Description::new(cx)?, Description::new(cx)?] {
-        // SAFETY: each work-item writes one word of `places`, and the grids here are smaller than it.
+        // SAFETY: each work-item writes one word of `places`, and the grids here are smaller than
+        // it.
         slots.push(unsafe { list.exec(&describe, recorded, (&found.places, &found.shape)) }?);
     }
     let grids =

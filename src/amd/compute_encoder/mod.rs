@@ -155,7 +155,8 @@ impl ComputeEncoder {
         let bytes = unsafe { block.bytes_mut() };
         let offset = self.indirect_offset();
 
-        // An inline list's words must all point into this image, whichever they pointed into before.
+        // An inline list's words must all point into this image, whichever they pointed into
+        // before.
         if self.is_inline() || image.version.layout != self.version.layout {
             for index in 0..self.stream.placed.len() {
                 bind(&mut self.stream, recording, index, bytes, address);

@@ -200,7 +200,8 @@ impl Pinned {
     }
 }
 
-/// Linux would grant more than it has, and then kill a process. The file's cache needs as much again.
+/// Linux would grant more than it has, and then kill a process. The file's cache needs as much
+/// again.
 fn host_memory(len: usize) -> Result<MmapMut> {
     let fits = procfs::spare_bytes().is_none_or(|spare| len as u64 <= spare / 2);
     let memory = fits.then(|| MmapMut::map_anon(len).ok()).flatten();

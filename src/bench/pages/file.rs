@@ -1,4 +1,5 @@
-//! The ways to read a file. Each takes a byte of every page that it reads, to be checked afterwards.
+//! The ways to read a file. Each takes a byte of every page that it reads, to be checked
+//! afterwards.
 
 use std::os::unix::fs::FileExt;
 use std::path::Path;

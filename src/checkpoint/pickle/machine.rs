@@ -14,7 +14,8 @@ struct Machine<'a> {
     /// Heights of the stack.
     marks: Vec<usize>,
     memo: Vec<Value>,
-    /// The bytes that values may still take. Each is paid for when it is pushed, and then only moves.
+    /// The bytes that values may still take. Each is paid for when it is pushed, and then only
+    /// moves.
     memory_left: usize,
 }
 

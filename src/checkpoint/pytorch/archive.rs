@@ -1,4 +1,5 @@
-//! The zip archive that `torch.save` writes: `FOLDER/data.pkl`, and each storage as `FOLDER/data/KEY`.
+//! The zip archive that `torch.save` writes: `FOLDER/data.pkl`, and each storage as
+//! `FOLDER/data/KEY`.
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -1,7 +1,8 @@
 //! Keeps frees and the issuing of work apart.
 //!
 //! A free waits for all of the GPU's work, and holds the driver's lock meanwhile. If work went in
-//! between the look that found the GPU idle and the free, every later call would wait for that work.
+//! between the look that found the GPU idle and the free, every later call would wait for that
+//! work.
 
 use std::cell::Cell;
 use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};

@@ -1,9 +1,9 @@
 //! Decides when work goes to CUDA. It makes no CUDA call itself, so it is tested everywhere.
 //!
 //! CUDA cannot see that a stream waits for a word in memory. It may put another stream behind that
-//! one, or wait for it inside a free or a module load, and so keep the word from ever being written.
-//! One rule prevents that: **what is issued depends only on what was issued before it.** Then the
-//! order of issue is always a valid order of execution, however much CUDA serialises.
+//! one, or wait for it inside a free or a module load, and so keep the word from ever being
+//! written. One rule prevents that: **what is issued depends only on what was issued before it.**
+//! Then the order of issue is always a valid order of execution, however much CUDA serialises.
 //!
 //! - A wait whose signal has been issued goes to the GPU.
 //! - Any other holds its queue's work on the host. The thread that issues or sets the signal then
