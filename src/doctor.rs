@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::kernels;
+use crate::probe::kernels;
 use crate::{Device, Error, Grid, Memory, Platform, QueueState, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(5);

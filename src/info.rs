@@ -1,23 +1,5 @@
 //! Plain descriptions of devices, shared by the API and the backends.
 
-use crate::error::Error;
-
-/// A GPU that a platform can see, whether or not it can be used.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Listing {
-    /// The name that opens it, such as `amd:0`.
-    pub name: String,
-    /// Its instruction set, such as `gfx1100`.
-    pub target: String,
-    /// Its place on the PCI bus, such as `0000:03:00.0`.
-    pub pci_address: String,
-    /// Whether it is simulated.
-    pub is_virtual: bool,
-    /// Why it cannot be opened, where that is known without trying.
-    pub problem: Option<Error>,
-}
-
 /// What an open device is.
 #[derive(Clone, Debug)]
 #[non_exhaustive]

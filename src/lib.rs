@@ -50,64 +50,45 @@
 //! command and its tests, and may change.
 
 mod amd;
-mod args;
+mod api;
 mod backend;
 #[cfg(feature = "cli")]
-#[doc(hidden)]
-pub mod bench;
-mod buffer;
+mod bench;
 #[cfg(feature = "checkpoint")]
 pub mod checkpoint;
 pub mod code_object;
 pub mod conformance;
 #[cfg(feature = "cuda")]
 mod cuda;
-mod device;
 pub mod doctor;
 mod error;
-mod fork;
-mod grid;
-mod in_flight;
+mod host;
 mod info;
-mod kernels;
-mod list;
-#[cfg(doctest)]
-mod misuse;
 #[doc(hidden)]
-pub mod page_cache;
-mod pattern;
-mod pci;
-mod platform;
-mod procfs;
+pub mod internal;
+mod probe;
 pub mod profile;
-mod program;
-mod queue;
-mod recording;
-mod signal;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod staging;
-mod sync;
-mod tap;
-mod timeline;
-mod timestamp;
 
-pub use args::{Arg, Args, AsArg};
-pub use buffer::Buffer;
-/// Its traits say which types a [`Buffer`] can hold, and an [`Arg`] can be.
-pub use bytemuck;
-pub use device::Device;
-pub use error::{Awaited, Error, Fault, Obstacle, Packet, QueueState, Result, Timeout};
-pub use grid::Grid;
-pub use info::{Attribute, DeviceInfo, Link, Listing, Memory, Vendor};
-pub use list::{
+pub use api::args::{Arg, Args, AsArg};
+pub use api::buffer::Buffer;
+pub use api::device::Device;
+pub use api::list::{
     ComputeEngine, ComputeList, CopyEngine, CopyList, CopySlot, ExecSlot, FillSlot, List,
     SignalRef, SignalSlot, TimestampSlot, WaitSlot,
 };
-pub use platform::Platform;
-pub use program::{Kernel, Program};
-pub use queue::{ComputeQueue, CopyQueue, Queue, QueueOptions};
-pub use signal::Signal;
+pub use api::platform::Platform;
+pub use api::program::{Kernel, Program};
+pub use api::queue::{ComputeQueue, CopyQueue, Queue, QueueOptions};
+pub use api::signal::Signal;
+pub use api::timeline::Timeline;
+pub use api::timestamp::Timestamp;
+pub use backend::Listing;
+pub use backend::grid::Grid;
+/// Its traits say which types a [`Buffer`] can hold, and an [`Arg`] can be.
+pub use bytemuck;
+pub use error::{Awaited, Error, Fault, Obstacle, Packet, QueueState, Result, Timeout};
+pub use info::{Attribute, DeviceInfo, Link, Memory, Vendor};
 pub use staging::LoadReport;
-pub use timeline::Timeline;
-pub use timestamp::Timestamp;

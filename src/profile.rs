@@ -24,8 +24,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::Device;
+use crate::backend::submitter::Work;
 use crate::error::{Result, refuse};
-use crate::tap::Work;
 
 /// For each queue that is still busy when profiling ends.
 const GRACE: Duration = Duration::from_millis(100);
@@ -76,7 +76,7 @@ impl Profiler {
     pub fn start<'a>(devices: impl IntoIterator<Item = &'a Device>) -> Result<Self> {
         let mut profiler = Self { devices: Vec::new() };
         for device in devices {
-            if !device.0.tap.turn_on() {
+            if !device.0.submitter.turn_on() {
                 refuse!("{} is being profiled already", device.info().name);
             }
             profiler.devices.push(device.clone());
@@ -88,7 +88,7 @@ impl Profiler {
     pub fn finish(mut self) -> Profile {
         let mut profile = Profile::default();
         for device in std::mem::take(&mut self.devices) {
-            let (log, info) = (device.0.tap.turn_off(GRACE), device.info());
+            let (log, info) = (device.0.submitter.turn_off(GRACE), device.info());
             profile.missed += log.submitted.saturating_sub(log.finished.len());
             let event =
                 |(Work { queue, name, bytes }, [start_ns, end_ns]): (Work, [u64; 2])| Event {
@@ -109,7 +109,7 @@ impl Profiler {
 impl Drop for Profiler {
     fn drop(&mut self) {
         for device in &self.devices {
-            device.0.tap.turn_off(Duration::ZERO);
+            device.0.submitter.turn_off(Duration::ZERO);
         }
     }
 }

@@ -3,7 +3,7 @@
 mod common;
 
 use common::{PATIENCE, Rig, assert_refused};
-use hcq::code_object::{CodeObject, Properties};
+use hcq::internal::loader::{CodeObject, Properties, launch_info};
 use hcq::{Args, Buffer, ComputeList, Error, Grid, Kernel, Memory, Program};
 
 const ONE: Grid = Grid::linear(1, 1);
@@ -274,7 +274,7 @@ fn without_metadata_arguments_lie_at_their_natural_alignment() {
 fn a_repeated_dispatch_with_every_user_sgpr_is_at_most_24_dwords() {
     let object = CodeObject::parse(&read(UNOPTIMISED), "gfx1100").unwrap();
     let pointers = Properties::DISPATCH_PTR | Properties::QUEUE_PTR | Properties::KERNARG_PTR;
-    let properties = object.kernel("count").unwrap().properties;
+    let properties = launch_info(object.kernel("count").unwrap()).properties;
     assert!(properties.contains(pointers | Properties::DISPATCH_ID), "{properties:?}");
 
     let rig = Rig::new("");

@@ -102,7 +102,7 @@ proptest! {
         let (lengths, chosen): (Vec<_>, Vec<_>) = tensors.into_iter().unzip();
         let model = Model::new(&lengths, header_padding);
         if cold {
-            hcq::page_cache::evict(model.file.as_file()).unwrap();
+            hcq::internal::page_cache::evict(model.file.as_file()).unwrap();
         }
         let chosen: Vec<_> = (0..lengths.len()).filter(|&index| chosen[index]).collect();
         let report = model.load(&Rig::new("gpus=1"), &chosen).report();

@@ -3,7 +3,7 @@
 mod common;
 
 use common::{Rig, assert_refused};
-use hcq::bench::{self, HostCopyOptions};
+use hcq::internal::bench::{self, HostCopyOptions};
 use hcq::{Error, Memory};
 
 const KIB: usize = 1 << 10;

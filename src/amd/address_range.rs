@@ -8,7 +8,7 @@ use nix::sys::mman;
 
 use super::kfd::{Kfd, failure};
 use crate::error::Result;
-use crate::fork::Birth;
+use crate::host::fork::ForkGuard;
 
 /// The GPU's page.
 pub(super) const PAGE: usize = 4096;
@@ -17,7 +17,7 @@ pub(super) const PAGE: usize = 4096;
 pub(super) struct AddressRange {
     reserved: NonNull<[u8]>,
     usable: NonNull<[u8]>,
-    birth: Birth,
+    fork_guard: ForkGuard,
 }
 
 // SAFETY: it owns its addresses and never reads or writes through them.
@@ -28,7 +28,7 @@ unsafe impl Sync for AddressRange {}
 impl AddressRange {
     /// `len` is a multiple of a page, and `alignment` a power of two of at least one.
     pub fn reserve(kfd: &Kfd, len: usize, alignment: usize) -> Result<Self> {
-        kfd.birth.check()?;
+        kfd.fork_guard.check()?;
         let refused = |errno| failure("mmap", format!("{len:#x} bytes of address space"), errno);
         let total = len.checked_add(alignment).and_then(NonZeroUsize::new);
         let total = total.ok_or_else(|| refused(Errno::ENOMEM))?;
@@ -38,7 +38,7 @@ impl AddressRange {
             reserved: NonNull::slice_from_raw_parts(start, total.get()),
             // SAFETY: at most `alignment - PAGE` bytes are skipped.
             usable: NonNull::slice_from_raw_parts(unsafe { start.add(skipped) }, len),
-            birth: Birth::now(),
+            fork_guard: ForkGuard::new(),
         })
     }
 
@@ -54,7 +54,7 @@ impl AddressRange {
 impl Drop for AddressRange {
     fn drop(&mut self) {
         // A forked child did not inherit all of it, and may have mapped something else there.
-        if self.birth.is_here() {
+        if self.fork_guard.is_same_process() {
             // SAFETY: the range is ours, and whatever pointed into it borrowed from us.
             let _ = unsafe { mman::munmap(self.reserved.cast(), self.reserved.len()) };
         }

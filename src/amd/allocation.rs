@@ -25,7 +25,7 @@ impl backend::Allocation for Allocation {
     }
 
     fn host(&self) -> Result<Option<NonNull<u8>>> {
-        self.block.bo.birth().check()?;
+        self.block.bo.fork_guard().check()?;
         // SAFETY: a block lies within its object.
         Ok(self.block.bo.host().map(|host| unsafe { host.add(self.block.offset) }))
     }

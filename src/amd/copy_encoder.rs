@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering;
 
 use super::gpu::Gpu;
 use super::sdma;
+use crate::backend::recording::{Command, Recording};
 use crate::backend::{Encoder, Hold};
 use crate::error::Result;
-use crate::recording::{Command, Recording};
 
 /// Ends a run of transfers: lets them finish, then sends the second half of S11's pair.
 const END_OF_TRANSFERS: [u32; 6] = {

@@ -9,12 +9,12 @@ use bytemuck::NoUninit;
 use super::gpu::Gpu;
 use super::pm4::halves;
 use super::pool::Block;
-use super::scratch;
 use crate::backend::Allocation;
-use crate::code_object::{ArgInfo, ArgKind, HiddenKind, KernelInfo, Properties};
+use crate::backend::grid::Grid;
+use crate::backend::recording::{Function, Parameter, Signature};
+use crate::code_object::loader::{GFX11, HiddenKind, Properties};
+use crate::code_object::{ArgInfo, ArgKind, KernelInfo};
 use crate::error::{Result, refuse};
-use crate::grid::Grid;
-use crate::recording::{Function, Parameter, Signature};
 
 /// The wave-save workaround of some chips (P4).
 const RSRC1_PRIV: u32 = 1 << 20;
@@ -25,7 +25,6 @@ const RSRC2_TRAP_PRESENT: u32 = 1 << 6;
 const RSRC2_LDS_SHIFT: u32 = 15;
 const RSRC2_LDS_MASK: u32 = 0x1FF << RSRC2_LDS_SHIFT;
 const LDS_GRANULE: u32 = 512;
-const MAX_LDS: u32 = 64 << 10;
 /// What a kernel may be given when its descriptor states no size, as hand-written ones often do
 /// not.
 const UNSTATED_ARGUMENT_BYTES: usize = 4096;
@@ -127,21 +126,24 @@ impl Kernel {
         stack_bytes: u32,
     ) -> Result<Self> {
         // L6.
-        let stack =
-            if info.properties.contains(Properties::DYNAMIC_STACK) { stack_bytes } else { 0 };
+        let stack = if info.launch.properties.contains(Properties::DYNAMIC_STACK) {
+            stack_bytes
+        } else {
+            0
+        };
         let private_bytes = (u64::from(info.scratch_bytes) + u64::from(stack)).next_multiple_of(4);
         let wave_bytes = private_bytes * u64::from(info.wave_size());
-        if wave_bytes > u64::from(scratch::MAX_WAVE_BYTES) {
-            let (name, most) = (&info.name, scratch::MAX_WAVE_BYTES / info.wave_size());
+        if wave_bytes > u64::from(GFX11.max_wave_scratch_bytes) {
+            let (name, most) = (&info.name, GFX11.max_wave_scratch_bytes / info.wave_size());
             refuse!("{name} needs {private_bytes} bytes of stack; a work-item has at most {most}");
         }
         // A kernel can turn scratch on and use none. It still needs a valid buffer (P11).
-        let enabled = info.rsrc2 & RSRC2_SCRATCH_ENABLE != 0;
+        let enabled = info.launch.rsrc2 & RSRC2_SCRATCH_ENABLE != 0;
         Ok(Self {
             signature: signature(info),
             info: info.clone(),
-            rsrc1: info.rsrc1 | surroundings.rsrc1,
-            entry: image.address() + info.entry_offset,
+            rsrc1: info.launch.rsrc1 | surroundings.rsrc1,
+            entry: image.address() + info.launch.entry_offset,
             private_bytes: private_bytes as u32,
             scratch_bytes: if enabled { (wave_bytes as u32).max(1) } else { 0 },
             surroundings: surroundings.clone(),
@@ -150,19 +152,23 @@ impl Kernel {
     }
 
     pub fn is_wave32(&self) -> bool {
-        self.info.properties.contains(Properties::WAVE32)
+        self.info.launch.properties.contains(Properties::WAVE32)
     }
 
     /// RSRC1 to RSRC3. The count of user SGPRs stays as the compiler wrote it (P7).
     pub fn resources(&self, grid: &Grid) -> [u32; 3] {
         let lds =
             (self.info.lds_bytes + grid.dynamic_lds_bytes).div_ceil(LDS_GRANULE) << RSRC2_LDS_SHIFT;
-        [self.rsrc1, self.info.rsrc2 & !RSRC2_LDS_MASK | lds | RSRC2_TRAP_PRESENT, self.info.rsrc3]
+        [
+            self.rsrc1,
+            self.info.launch.rsrc2 & !RSRC2_LDS_MASK | lds | RSRC2_TRAP_PRESENT,
+            self.info.launch.rsrc3,
+        ]
     }
 
     /// The alignment of its block: the arguments, then the dispatch packet if it reads one.
     pub fn block_alignment(&self) -> usize {
-        LINE.max(self.info.kernarg_align as usize)
+        LINE.max(self.info.launch.kernarg_align as usize)
     }
 
     /// The size of its block, given that of its explicit arguments.
@@ -204,7 +210,7 @@ impl Kernel {
         let work_items = [0, 1, 2].map(|axis| groups[axis] * group_size[axis]);
         let dimensions = 1 + work_items.iter().rposition(|&items| items > 1).unwrap_or(0) as u16;
         let Surroundings { queue, shared_base, private_base, .. } = &*self.surroundings;
-        for hidden in &self.info.hidden_args {
+        for hidden in &self.info.launch.hidden_args {
             let at = hidden.offset as usize;
             match hidden.kind {
                 HiddenKind::BlockCount(axis) => put(block, at, &groups[usize::from(axis)]),
@@ -229,7 +235,7 @@ impl Kernel {
                 work_items,
                 private_bytes: self.private_bytes,
                 lds_bytes: self.info.lds_bytes + dynamic_lds_bytes,
-                descriptor: self.image.address() + self.info.descriptor_offset,
+                descriptor: self.image.address() + self.info.launch.descriptor_offset,
                 arguments: address,
                 reserved_and_signal: [0; 2],
             };
@@ -242,7 +248,7 @@ impl Kernel {
     }
 
     fn has(&self, property: Properties) -> bool {
-        self.info.properties.contains(property)
+        self.info.launch.properties.contains(property)
     }
 }
 
@@ -269,7 +275,7 @@ fn signature(info: &KernelInfo) -> Signature {
         max_group_size: info.max_group_size,
         required_group_size: info.required_group_size,
         static_lds_bytes: info.lds_bytes,
-        max_lds_bytes: MAX_LDS,
+        max_lds_bytes: GFX11.max_lds_bytes,
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::kfd::since;
 use super::os::Os;
 use super::topology::Node;
-use crate::pci::DEVICES;
+use crate::host::pci::DEVICES;
 
 /// Those of amdgpu that change how user queues and memory behave.
 const PARAMETERS: [&str; 8] = [

@@ -15,8 +15,8 @@ use super::pool::Pool;
 use super::topology::Node;
 use super::uapi;
 use crate::error::{Error, Result};
+use crate::host::pci;
 use crate::info::DeviceInfo;
-use crate::pci;
 
 pub(super) struct Gpu {
     pub info: DeviceInfo,

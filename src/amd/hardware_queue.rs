@@ -15,7 +15,7 @@ use super::save_area::{SaveArea, Sizes};
 use super::uapi;
 use crate::backend::Kind;
 use crate::error::{Error, Result};
-use crate::sync::lock;
+use crate::host::sync::lock;
 
 /// Q2.
 const NORMAL_PRIORITY: u32 = 7;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use super::pool::Block;
 use crate::backend::Hold;
-use crate::sync::lock;
+use crate::host::sync::lock;
 
 /// Keeps no image alive, and none from being reused.
 #[derive(Default)]

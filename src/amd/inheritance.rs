@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use super::kfd::{Kfd, failure};
 use crate::error::Result;
-use crate::sync::lock;
+use crate::host::sync::lock;
 
 /// The addresses of every live [`Withheld`]. Imports may overlap, and Linux keeps no count.
 static WITHHELD: Mutex<Vec<Range<usize>>> = Mutex::new(Vec::new());
@@ -28,7 +28,7 @@ pub(super) struct Withheld {
 impl Withheld {
     pub fn new(kfd: &Arc<Kfd>, pages: NonNull<[u8]>) -> Result<Self> {
         // In a forked child, the lock may be held by a thread that is not there.
-        kfd.birth.check()?;
+        kfd.fork_guard.check()?;
         // The claim comes first: the advice may fail when it has reached some of the pages.
         let claim = Self { kfd: Arc::downgrade(kfd), pages };
         lock(&WITHHELD).push(claim.addresses());

@@ -12,7 +12,7 @@ use nix::sys::signal::{SigSet, SigmaskHow};
 use super::os::Os;
 use super::uapi::{self, Request};
 use crate::error::{Error, Obstacle, Result};
-use crate::fork::Birth;
+use crate::host::fork::ForkGuard;
 
 /// Minor versions of the interface (K13).
 pub(super) mod since {
@@ -32,7 +32,7 @@ pub(super) struct Kfd {
     pub os: Arc<dyn Os>,
     file: OwnedFd,
     pub minor_version: u32,
-    pub birth: Birth,
+    pub fork_guard: ForkGuard,
 }
 
 /// One GPU's address space in this process.
@@ -54,7 +54,7 @@ impl Harmless for uapi::DestroyQueue {}
 
 impl Kfd {
     pub fn new(os: Arc<dyn Os>, file: OwnedFd) -> Result<Self> {
-        let mut kfd = Self { os, file, minor_version: 0, birth: Birth::now() };
+        let mut kfd = Self { os, file, minor_version: 0, fork_guard: ForkGuard::new() };
         let uapi::GetVersion { major_version, minor_version } = kfd.call(Default::default())?;
         if major_version != 1 || minor_version < since::OLDEST_SUPPORTED {
             return Err(Error::Unavailable {
@@ -107,7 +107,7 @@ impl Kfd {
     }
 
     unsafe fn ioctl<R: Request>(&self, fd: BorrowedFd<'_>, request: R) -> Result<R> {
-        self.birth.check()?;
+        self.fork_guard.check()?;
         let mut reply = request;
         let mut shortages = 0;
         // Linux can crash on a FREE that is made again, be it by us or by SA_RESTART (K32).

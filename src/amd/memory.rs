@@ -12,9 +12,9 @@ use super::inheritance::{Withheld, withhold};
 use super::kfd::{Vm, address_of, errno_of};
 use super::uapi::{self, *};
 use crate::error::{Error, Result, refuse};
-use crate::fork::Birth;
+use crate::host::fork::ForkGuard;
+use crate::host::sync::lock;
 use crate::info::Memory;
-use crate::sync::lock;
 
 /// Buffers of this size get this alignment, so that the GPU can map them with large pages (K26).
 pub(super) const HUGE_PAGE: usize = 2 << 20;
@@ -181,8 +181,8 @@ impl Bo {
         self.memory.0.bytes().len()
     }
 
-    pub fn birth(&self) -> Birth {
-        self.vm.kfd.birth
+    pub fn fork_guard(&self) -> ForkGuard {
+        self.vm.kfd.fork_guard
     }
 
     /// Where the host reaches it, unless it is VRAM. A forked child must not follow the pointer.

@@ -51,10 +51,10 @@ mod uapi;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
+use crate::backend::Listing;
 use crate::backend::{self, Check};
 use crate::error::{Error, Obstacle, Result};
-use crate::info::Listing;
-use crate::sync::lock;
+use crate::host::sync::lock;
 use kfd::Kfd;
 pub(crate) use os::Linux;
 use os::Os;

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use super::events::{Events, Sleeper};
 use super::progress::Progress;
 use crate::error::{Awaited, Error, Fault, Result, Timeout};
-use crate::fork::Birth;
-use crate::sync::lock;
+use crate::host::fork::ForkGuard;
+use crate::host::sync::lock;
 
 /// A short list finishes within this, and a wait for it makes no system call.
 const SPIN: Duration = Duration::from_micros(20);
@@ -24,7 +24,7 @@ pub(super) struct Health {
     gpu_id: u32,
     /// Stands for it in a set of GPUs. KFD has at most 64 (linux `MAX_GPU_INSTANCE`).
     pub bit: u64,
-    birth: Birth,
+    fork_guard: ForkGuard,
     /// The first fault is final (E9).
     fault: OnceLock<Fault>,
 }
@@ -33,7 +33,7 @@ impl Health {
     /// Fails with what is already known. It makes no system call.
     #[inline]
     pub fn check(&self) -> Result<()> {
-        self.birth.check()?;
+        self.fork_guard.check()?;
         match self.fault.get() {
             None => Ok(()),
             Some(fault) => Err(Error::Fault { device: self.name.clone(), fault: fault.clone() }),
@@ -63,7 +63,13 @@ impl Monitor {
     pub fn new(events: Events, gpus: impl Iterator<Item = (u32, String)>) -> Self {
         let health = |((gpu_id, name), index)| {
             let bit = 1u64.unbounded_shl(index);
-            Arc::new(Health { name, gpu_id, bit, birth: Birth::now(), fault: OnceLock::new() })
+            Arc::new(Health {
+                name,
+                gpu_id,
+                bit,
+                fork_guard: ForkGuard::new(),
+                fault: OnceLock::new(),
+            })
         };
         Self { events, gpus: gpus.zip(0..).map(health).collect(), queues: Mutex::default() }
     }
@@ -100,7 +106,7 @@ impl Monitor {
         mut done: impl FnMut() -> bool,
         awaited: impl FnOnce() -> Awaited,
     ) -> Result<()> {
-        gpu.birth.check()?;
+        gpu.fork_guard.check()?;
         if done() {
             return Ok(());
         }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::os::Os;
-use crate::pci::DEVICES;
+use crate::host::pci::DEVICES;
 
 const AMD_VENDOR: &str = "0x1002";
 /// Display controllers, and the processing accelerators that have no display.

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use super::kfd::Vm;
 use super::memory::{Bo, HUGE_PAGE, Heap};
 use crate::error::Result;
-use crate::sync::lock;
+use crate::host::sync::lock;
 
 /// A cache line, so that no two signals share one.
 const SMALLEST: usize = 64;
@@ -47,7 +47,7 @@ impl Pool {
 
     /// A block of at least `len` bytes. A large one is an object of its own.
     pub fn take(self: &Arc<Self>, len: usize) -> Result<Block> {
-        self.vm.kfd.birth.check()?;
+        self.vm.kfd.fork_guard.check()?;
         if len > LARGEST {
             return Ok(self.new_bo(len)?.into());
         }
@@ -119,7 +119,7 @@ impl From<Bo> for Block {
 impl Drop for Block {
     fn drop(&mut self) {
         // In a forked child, the pool's lock may be held by a thread that is not there.
-        if let Some(pool) = self.pool.as_ref().filter(|_| self.bo.birth().is_here()) {
+        if let Some(pool) = self.pool.as_ref().filter(|_| self.bo.fork_guard().is_same_process()) {
             pool.give_back(self);
         }
     }

@@ -7,10 +7,10 @@ use super::allocation::Allocation;
 use super::dispatch::{Kernel, Surroundings};
 use super::gpu::Gpu;
 use super::memory::{Bo, Heap};
+use crate::backend::recording::Function;
 use crate::backend::{self, Upload};
-use crate::code_object::CodeObject;
+use crate::code_object::loader::CodeObject;
 use crate::error::Result;
-use crate::recording::Function;
 
 pub(super) struct Program {
     object: CodeObject,

@@ -150,7 +150,7 @@ impl Fence for Progress {
     }
 
     fn completed(&self) -> u64 {
-        if !self.page.birth().is_here() {
+        if !self.page.fork_guard().is_same_process() {
             return 0;
         }
         // The word first: it can then not be ahead of the count.

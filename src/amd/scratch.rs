@@ -9,8 +9,6 @@ use super::progress::Progress;
 use crate::backend::Fence;
 use crate::error::{Error, Result};
 
-/// ROCr's limit, just below what the register holds (P11).
-pub(super) const MAX_WAVE_BYTES: u32 = 8_387_584;
 const WAVE_GRANULE: u32 = 256;
 const WAVESIZE_SHIFT: u32 = 12;
 /// The waves of the largest work-group, which must all be resident on one shader engine.

@@ -10,8 +10,8 @@ use super::events::WAKERS;
 use super::gpu::Gpu;
 use super::pool::Block;
 use crate::backend;
+use crate::backend::recording::Mark;
 use crate::error::{Awaited, Result};
-use crate::recording::Mark;
 
 pub(super) struct Word {
     block: Block,
@@ -48,11 +48,15 @@ impl backend::Word for Word {
 
     fn load(&self) -> u32 {
         // A forked child has no such page.
-        if self.block.bo.birth().is_here() { self.cell().load(Ordering::Acquire) } else { 0 }
+        if self.block.bo.fork_guard().is_same_process() {
+            self.cell().load(Ordering::Acquire)
+        } else {
+            0
+        }
     }
 
     fn store(&self, value: u32) -> Result<()> {
-        self.block.bo.birth().check()?;
+        self.block.bo.fork_guard().check()?;
         if self.gpu.monitor.check_each(self.writers.load(Ordering::Relaxed)).is_err() {
             // The host has taken over from a GPU that stopped.
             self.writers.store(0, Ordering::Relaxed);
@@ -101,7 +105,7 @@ impl backend::Stamp for Stamp {
     }
 
     fn nanoseconds(&self) -> Result<Option<u64>> {
-        self.block.bo.birth().check()?;
+        self.block.bo.fork_guard().check()?;
         let ticks = u128::from(self.cell().load(Ordering::Acquire));
         Ok((ticks != 0).then(|| (ticks * 1_000_000 / u128::from(self.clock_khz)) as u64))
     }

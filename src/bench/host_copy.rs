@@ -7,8 +7,9 @@ use serde::Serialize;
 use super::placement::placement;
 use super::{Report, Row, Skipped};
 use crate::error::refuse;
-use crate::pattern::Pattern;
-use crate::{Buffer, CopyList, CopyQueue, Device, Error, Link, Memory, Result, procfs};
+use crate::host::procfs;
+use crate::probe::pattern::Pattern;
+use crate::{Buffer, CopyList, CopyQueue, Device, Error, Link, Memory, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// By default a row moves about this much, in a number of samples within these bounds.

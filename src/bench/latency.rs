@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use super::{Options, Report, Row};
-use crate::{Buffer, ComputeList, ComputeQueue, Device, Grid, Kernel, Memory, Result, kernels};
+use crate::probe::kernels;
+use crate::{Buffer, ComputeList, ComputeQueue, Device, Grid, Kernel, Memory, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// The submissions in one sample. That many fit the ring without waiting.

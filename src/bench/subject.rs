@@ -7,7 +7,8 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
 use crate::error::refuse;
-use crate::{Error, Result, page_cache};
+use crate::host::page_cache;
+use crate::{Error, Result};
 
 const CHUNK_BYTES: usize = 16 << 20;
 /// Linux may reclaim a few pages at any time.

@@ -94,8 +94,8 @@ impl Index {
     /// Keeps what the index assigns to this shard. Any other copy of a tensor is stale (F18).
     pub fn select(&self, shard: usize, contents: &mut Contents) -> Result<()> {
         let Contents { tensors, skipped } = contents;
-        let is_here = |name: &str| self.homes.get(name) == Some(&shard);
-        let passed_over = skipped.iter().filter(|skipped| is_here(&skipped.name)).count();
+        let is_same_process = |name: &str| self.homes.get(name) == Some(&shard);
+        let passed_over = skipped.iter().filter(|skipped| is_same_process(&skipped.name)).count();
         tensors.retain(|tensor| match self.homes.get(tensor.name()) {
             Some(&home) => home == shard,
             None => {
@@ -110,7 +110,8 @@ impl Index {
         let names = tensors.iter().map(|tensor| tensor.name());
         let present: HashSet<&str> =
             names.chain(skipped.iter().map(|skipped| &*skipped.name)).collect();
-        let absent = self.homes.keys().filter(|name| is_here(name) && !present.contains(&***name));
+        let absent =
+            self.homes.keys().filter(|name| is_same_process(name) && !present.contains(&***name));
         Err(damaged!(
             "the index places {} in this shard, but it is missing from it; they may be of \
              different revisions",

@@ -3,6 +3,7 @@
 use bytemuck::AnyBitPattern;
 
 use super::args::{self, ArgInfo, HiddenArg};
+use super::family::Family;
 use super::image::Image;
 use super::metadata::KernelMetadata;
 
@@ -15,15 +16,11 @@ const MAX_KERNARG_ALIGN: u32 = 4096;
 const MAX_KERNARG_BYTES: u64 = 64 << 10;
 /// The most work-items in a group (L17).
 const MAX_GROUP_SIZE: u32 = 1024;
-/// For one group (P5).
-const MAX_LDS_BYTES: u32 = 64 << 10;
-/// The most that the scratch size register can describe (P11).
-const MAX_WAVE_SCRATCH_BYTES: u32 = 8_387_584;
 /// There are 16 `COMPUTE_USER_DATA` registers.
 const MAX_USER_SGPRS: u32 = 16;
 const MAX_VGPRS: u32 = 256;
 /// P6: the scratch descriptor and flat scratch.
-const PROPERTIES_ILLEGAL_ON_GFX11: u16 = 1 | 1 << 5;
+const SCRATCH_SETUP_PROPERTIES: u16 = 1 | 1 << 5;
 
 bitflags::bitflags! {
     /// A descriptor's `kernel_code_properties`. The first five ask for user SGPRs, which are
@@ -60,12 +57,6 @@ impl Properties {
 pub struct KernelInfo {
     /// The descriptor's symbol, without `.kd`.
     pub name: String,
-    /// The descriptor's offset from the image's base.
-    #[doc(hidden)]
-    pub descriptor_offset: u64,
-    /// The first instruction's offset from the image's base, a multiple of 256.
-    #[doc(hidden)]
-    pub entry_offset: u64,
     /// The LDS that a work-group needs before any is added at launch.
     pub lds_bytes: u32,
     /// The scratch memory that a work-item needs.
@@ -73,34 +64,38 @@ pub struct KernelInfo {
     /// The size of all arguments, hidden ones included. Assembly may leave it 0 and still read
     /// arguments; `args` is then `None`.
     pub kernarg_bytes: u32,
-    /// The alignment of the arguments: a power of two from 16 to 4096.
-    #[doc(hidden)]
-    pub kernarg_align: u32,
-    /// `COMPUTE_PGM_RSRC1`, as in the descriptor.
-    #[doc(hidden)]
-    pub rsrc1: u32,
-    /// `COMPUTE_PGM_RSRC2`, as in the descriptor.
-    #[doc(hidden)]
-    pub rsrc2: u32,
-    /// `COMPUTE_PGM_RSRC3`, as in the descriptor.
-    #[doc(hidden)]
-    pub rsrc3: u32,
-    /// The user SGPRs that it asks for, and its wave size.
-    #[doc(hidden)]
-    pub properties: Properties,
     /// The most work-items that a group may have; 1024 without metadata.
     pub max_group_size: u32,
     /// The only group size that the code works with, if it was built for one.
     pub required_group_size: Option<[u32; 3]>,
     /// The explicit arguments, in order; `None` if no metadata describes them.
     pub args: Option<Vec<ArgInfo>>,
-    /// The arguments that the driver fills in.
-    #[doc(hidden)]
-    pub hidden_args: Vec<HiddenArg>,
     /// The vector registers in use, according to the metadata.
     pub vgprs: Option<u32>,
     /// The scalar registers in use, according to the metadata.
     pub sgprs: Option<u32>,
+    pub(crate) launch: LaunchInfo,
+}
+
+/// What only a driver needs to know of a kernel.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LaunchInfo {
+    /// The descriptor's offset from the image's base.
+    pub descriptor_offset: u64,
+    /// The first instruction's offset from the image's base, a multiple of 256.
+    pub entry_offset: u64,
+    /// The alignment of the arguments: a power of two from 16 to 4096.
+    pub kernarg_align: u32,
+    /// `COMPUTE_PGM_RSRC1`, as in the descriptor.
+    pub rsrc1: u32,
+    /// `COMPUTE_PGM_RSRC2`, as in the descriptor.
+    pub rsrc2: u32,
+    /// `COMPUTE_PGM_RSRC3`, as in the descriptor.
+    pub rsrc3: u32,
+    /// The user SGPRs that it asks for, and its wave size.
+    pub properties: Properties,
+    /// The arguments that the driver fills in.
+    pub hidden_args: Vec<HiddenArg>,
 }
 
 /// L5, in little-endian byte order.
@@ -142,18 +137,18 @@ fn at_most<T: PartialOrd + std::fmt::Display>(
 impl KernelInfo {
     /// The lanes in a wave: 32 or 64.
     pub fn wave_size(&self) -> u32 {
-        if self.properties.contains(Properties::WAVE32) { 32 } else { 64 }
+        if self.launch.properties.contains(Properties::WAVE32) { 32 } else { 64 }
     }
 
     /// Whether it recurses or calls through pointers, so that its stack can outgrow
     /// [`scratch_bytes`](Self::scratch_bytes).
     pub fn has_dynamic_stack(&self) -> bool {
-        self.properties.contains(Properties::DYNAMIC_STACK)
+        self.launch.properties.contains(Properties::DYNAMIC_STACK)
     }
 
     /// The end of the code that is fetched before a wave starts (L10).
     pub(super) fn prefetch_end(&self) -> u64 {
-        self.entry_offset + u64::from(bits(self.rsrc3, 9, 4)) * 128
+        self.launch.entry_offset + u64::from(bits(self.launch.rsrc3, 9, 4)) * 128
     }
 
     /// Reads the kernel whose descriptor is at `offset`, or says why it cannot be launched.
@@ -165,7 +160,7 @@ impl KernelInfo {
         image: &Image,
         offset: u64,
         metadata: KernelMetadata,
-        is_gfx11: bool,
+        family: Option<&Family>,
     ) -> Result<Self, String> {
         let bytes = image.read(offset, size_of::<Descriptor>());
         let descriptor: Descriptor =
@@ -203,53 +198,57 @@ impl KernelInfo {
 
         let kernel = Self {
             name: name.to_owned(),
-            descriptor_offset: offset,
-            entry_offset,
             lds_bytes: descriptor.lds_bytes.max(metadata.lds_bytes),
             scratch_bytes: descriptor.scratch_bytes.max(metadata.scratch_bytes),
             kernarg_bytes,
-            kernarg_align,
-            rsrc1: descriptor.rsrc1,
-            rsrc2: descriptor.rsrc2,
-            rsrc3: descriptor.rsrc3,
-            properties: Properties::from_bits_truncate(descriptor.properties),
             max_group_size,
             required_group_size,
             args: described.then_some(explicit),
-            hidden_args,
             vgprs: metadata.vgprs,
             sgprs: metadata.sgprs,
+            launch: LaunchInfo {
+                descriptor_offset: offset,
+                entry_offset,
+                kernarg_align,
+                rsrc1: descriptor.rsrc1,
+                rsrc2: descriptor.rsrc2,
+                rsrc3: descriptor.rsrc3,
+                properties: Properties::from_bits_truncate(descriptor.properties),
+                hidden_args,
+            },
         };
-        if is_gfx11 {
-            kernel.check_for_gfx11(&descriptor)?;
+        if let Some(family) = family {
+            kernel.check_for(family, &descriptor)?;
         }
         Ok(kernel)
     }
 
-    fn check_for_gfx11(&self, descriptor: &Descriptor) -> Result<(), String> {
-        if descriptor.properties & PROPERTIES_ILLEGAL_ON_GFX11 != 0 {
-            return Err("it asks for scratch set-up in user SGPRs, which gfx11 lacks".into());
+    fn check_for(&self, family: &Family, descriptor: &Descriptor) -> Result<(), String> {
+        let name = family.name;
+        if descriptor.properties & SCRATCH_SETUP_PROPERTIES != 0 {
+            return Err(format!("it asks for scratch set-up in user SGPRs, which {name} lacks"));
         }
         if descriptor.kernarg_preload != 0 {
-            return Err("it asks for preloaded arguments, which gfx11 lacks".into());
+            return Err(format!("it asks for preloaded arguments, which {name} lacks"));
         }
         // P7: the declared count may exceed the enabled one.
-        let (declared, enabled) = (bits(self.rsrc2, 5, 1), self.properties.user_sgprs());
+        let (declared, enabled) =
+            (bits(self.launch.rsrc2, 5, 1), self.launch.properties.user_sgprs());
         at_most(declared, MAX_USER_SGPRS, "user SGPRs")?;
         if declared < enabled {
             return Err(format!("it enables {enabled} user SGPRs but declares only {declared}"));
         }
         // P5: the driver fills this field in.
-        if bits(self.rsrc2, 23, 15) != 0 {
+        if bits(self.launch.rsrc2, 23, 15) != 0 {
             return Err("it sets RSRC2's LDS size; state it as group_segment_fixed_size".into());
         }
         // The ids of three axes at most (P8).
-        at_most(bits(self.rsrc2, 12, 11) + 1, 3, "work-item ids")?;
+        at_most(bits(self.launch.rsrc2, 12, 11) + 1, 3, "work-item ids")?;
         // RSRC1 counts VGPRs in eights for wave32, and in fours for wave64.
         let vgpr_granule = if self.wave_size() == 32 { 8 } else { 4 };
-        at_most((bits(self.rsrc1, 5, 0) + 1) * vgpr_granule, MAX_VGPRS, "VGPRs")?;
-        at_most(self.lds_bytes, MAX_LDS_BYTES, "bytes of LDS")?;
-        let scratch = MAX_WAVE_SCRATCH_BYTES / self.wave_size();
+        at_most((bits(self.launch.rsrc1, 5, 0) + 1) * vgpr_granule, MAX_VGPRS, "VGPRs")?;
+        at_most(self.lds_bytes, family.max_lds_bytes, "bytes of LDS")?;
+        let scratch = family.max_wave_scratch_bytes / self.wave_size();
         at_most(self.scratch_bytes, scratch, "bytes of scratch for each work-item")
     }
 }

@@ -16,169 +16,23 @@ mod compressed;
 mod container;
 mod elf;
 mod error;
+mod family;
 mod foreign;
 mod image;
 mod inventory;
 mod kernel;
 mod limits;
+pub(crate) mod loader;
 mod metadata;
 mod names;
 mod relocation;
 mod target;
 mod unit;
 
-use std::collections::HashMap;
-
 pub use args::{ArgInfo, ArgKind};
-#[doc(hidden)]
-pub use args::{HiddenArg, HiddenKind};
 pub use container::Container;
 pub use elf::LinkKind;
 pub use error::Error;
 pub use inventory::{Contents, Inventory, InventoryEntry, inspect};
 pub use kernel::KernelInfo;
-#[doc(hidden)]
-pub use kernel::Properties;
 pub use unit::Global;
-
-use container::Entry;
-use image::{Image, PAGE};
-use unit::Unit;
-
-/// The code that a file holds for one GPU, laid out as one image.
-///
-/// A HIP program holds an ELF object for each translation unit. They are placed one after
-/// another, so that every kernel and global of the program is in the image. The driver allocates
-/// [`Self::image_bytes`] of executable memory, and fills them with [`Self::link`].
-#[doc(hidden)]
-#[derive(Debug)]
-pub struct CodeObject {
-    image: Image,
-    size: usize,
-    kernels: Vec<KernelInfo>,
-    /// An index into `kernels`, or why the kernel of that name cannot be launched.
-    kernels_by_name: HashMap<String, Result<usize, Error>>,
-    globals: Vec<Global>,
-}
-
-impl CodeObject {
-    /// Reads the code for `target`, a gfx11 processor such as `"gfx1100"`.
-    ///
-    /// A kernel that cannot be launched does not spoil its neighbours: [`Self::kernel`] gives its
-    /// error. Only a file with no other kernel is refused here.
-    pub fn parse(bytes: &[u8], target: &str) -> Result<Self, Error> {
-        if !target::is_gfx11_processor(target) {
-            return Err(Error::UnsupportedTarget { target: target.to_owned() });
-        }
-        let mut object = Self {
-            image: Image::default(),
-            size: 0,
-            kernels: Vec::new(),
-            kernels_by_name: HashMap::new(),
-            globals: Vec::new(),
-        };
-        let (mut matched, mut others) = (false, Vec::new());
-        container::visit(bytes, &mut |entries| match target::best_entry(entries, target) {
-            Some(entry) => {
-                matched = true;
-                object.append(Unit::read(entry.bytes)?)
-            }
-            None => {
-                others.extend(entries.iter().map(Entry::target));
-                Ok(())
-            }
-        })?;
-        if !matched {
-            others.sort();
-            others.dedup();
-            return Err(Error::WrongTarget { wanted: target.to_owned(), found: others });
-        }
-        if object.kernels.is_empty()
-            && let Some((_, Err(error))) = object.kernels_by_name.iter().min_by_key(|pair| pair.0)
-        {
-            return Err(error.clone());
-        }
-        // L10: instruction prefetch faults on an unmapped page.
-        let prefetched = object.kernels.iter().map(KernelInfo::prefetch_end);
-        let end = prefetched.fold(object.image.size(), u64::max);
-        object.size = (end.next_multiple_of(PAGE) + PAGE) as usize;
-        Ok(object)
-    }
-
-    fn append(&mut self, unit: Unit) -> Result<(), Error> {
-        if let Some(name) = unit.undefined_symbol {
-            return Err(Error::UndefinedSymbol { name });
-        }
-        let start = self.image.append(unit.image)?;
-        for (name, kernel) in unit.kernels {
-            if let Some(earlier) = self.kernels_by_name.get_mut(&name) {
-                // A template is instantiated in each unit that uses it, and any copy will do.
-                if names::has_internal_linkage(&name) {
-                    *earlier = Err(Error::Ambiguous { name });
-                }
-                continue;
-            }
-            let index = kernel.map(|mut kernel| {
-                kernel.descriptor_offset += start;
-                kernel.entry_offset += start;
-                self.kernels.push(kernel);
-                self.kernels.len() - 1
-            });
-            self.kernels_by_name.insert(name, index);
-        }
-        let moved = |global: Global| Global { offset: global.offset + start, ..global };
-        self.globals.extend(unit.globals.into_iter().map(moved));
-        Ok(())
-    }
-
-    /// The bytes of GPU memory to allocate: whole pages, with a margin for instruction prefetch.
-    pub fn image_bytes(&self) -> usize {
-        self.size
-    }
-
-    /// The alignment that the image's base needs: a power of two from 4 KiB to 2 MiB.
-    pub fn alignment(&self) -> usize {
-        self.image.alignment() as usize
-    }
-
-    /// The image, [`Self::image_bytes`] bytes long, relocated for the GPU address `base`.
-    pub fn link(&self, base: u64) -> Result<Vec<u8>, Error> {
-        let alignment = self.image.alignment();
-        if !base.is_multiple_of(alignment) || base.checked_add(self.size as u64).is_none() {
-            return Err(Error::BadBase { base, alignment, size: self.size as u64 });
-        }
-        let mut bytes = vec![0; self.size];
-        self.image.write(base, &mut bytes);
-        Ok(bytes)
-    }
-
-    /// The kernels that passed their checks, in the order of their descriptors.
-    pub fn kernels(&self) -> &[KernelInfo] {
-        &self.kernels
-    }
-
-    /// The kernel whose descriptor is the symbol `name.kd`.
-    pub fn kernel(&self, name: &str) -> Result<&KernelInfo, Error> {
-        match self.kernels_by_name.get(name) {
-            Some(index) => Ok(&self.kernels[index.clone()?]),
-            None => {
-                let mut available: Vec<_> = self.kernels_by_name.keys().cloned().collect();
-                available.sort();
-                Err(Error::NoSuchKernel { name: name.to_owned(), available })
-            }
-        }
-    }
-
-    /// The variable whose symbol is `name`.
-    pub fn global(&self, name: &str) -> Result<&Global, Error> {
-        let mut found = self.globals.iter().filter(|global| global.name == name);
-        match (found.next(), found.next()) {
-            (Some(global), None) => Ok(global),
-            (Some(_), Some(_)) => Err(Error::Ambiguous { name: name.to_owned() }),
-            (None, _) => Err(Error::NoSuchGlobal {
-                name: name.to_owned(),
-                available: self.globals.iter().map(|global| global.name.clone()).collect(),
-            }),
-        }
-    }
-}

@@ -1,8 +1,7 @@
 //! GPU targets: their names, and which code runs on which.
 
 use super::container::Entry;
-
-const GFX11_GENERIC: &str = "gfx11-generic";
+use super::family::Family;
 
 /// `EF_AMDGPU_MACH_AMDGCN_*` in LLVM's `BinaryFormat/ELF.h`.
 #[rustfmt::skip]
@@ -17,7 +16,7 @@ const MACHINES: &[(u8, &str)] = &[
     (0x44, "gfx1103"), (0x45, "gfx1036"), (0x46, "gfx1101"), (0x47, "gfx1102"), (0x48, "gfx1200"),
     (0x49, "gfx1250"), (0x4a, "gfx1151"), (0x4b, "gfx941"), (0x4c, "gfx942"), (0x4e, "gfx1201"),
     (0x4f, "gfx950"), (0x51, "gfx9-generic"), (0x52, "gfx10-1-generic"), (0x53, "gfx10-3-generic"),
-    (0x54, GFX11_GENERIC), (0x55, "gfx1152"), (0x58, "gfx1153"), (0x59, "gfx12-generic"),
+    (0x54, "gfx11-generic"), (0x55, "gfx1152"), (0x58, "gfx1153"), (0x59, "gfx12-generic"),
     (0x5a, "gfx1251"), (0x5f, "gfx9-4-generic"),
 ];
 
@@ -39,17 +38,12 @@ pub(super) fn is_generic(target: &str) -> bool {
     target.ends_with("-generic")
 }
 
-pub(super) fn is_gfx11(target: &str) -> bool {
-    target.starts_with("gfx11")
-}
-
-/// Whether this is one of the chips that gfx11-generic covers (L2).
-pub(super) fn is_gfx11_processor(target: &str) -> bool {
-    is_gfx11(target) && !is_generic(target) && MACHINES.iter().any(|(_, name)| *name == target)
-}
-
-/// The entry to run on a gfx11 processor: its own, or else the generic one (L2).
-pub(super) fn best_entry<'a>(entries: &'a [Entry<'a>], processor: &str) -> Option<&'a Entry<'a>> {
+/// The entry to run on a processor: its own, or else its family's generic one (L2).
+pub(super) fn best_entry<'a>(
+    entries: &'a [Entry<'a>],
+    processor: &str,
+    family: &Family,
+) -> Option<&'a Entry<'a>> {
     let built_for = |target| entries.iter().find(|entry| entry.target() == target);
-    built_for(processor).or_else(|| built_for(GFX11_GENERIC))
+    built_for(processor).or_else(|| built_for(family.generic))
 }

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::elf::{self, Elf, LinkKind, SymbolTable};
+use super::family::Family;
 use super::image::{Image, Value};
-use super::{Error, KernelInfo, metadata, relocation, target};
+use super::{Error, KernelInfo, metadata, relocation};
 
 /// After a kernel's name, in its descriptor's symbol (L4).
 const DESCRIPTOR_SUFFIX: &str = ".kd";
@@ -16,8 +17,7 @@ pub struct Global {
     /// Its symbol.
     pub name: String,
     /// Its offset from the image's base.
-    #[doc(hidden)]
-    pub offset: u64,
+    pub(crate) offset: u64,
     /// Its size. All of it is inside the image.
     pub bytes: u64,
 }
@@ -79,13 +79,13 @@ fn read_kernels(
             described.entry(kernel.symbol.clone()).or_insert(kernel);
         }
     }
-    let is_gfx11 = target::is_gfx11(&elf::target_of(elf.header));
+    let family = Family::of_code(&elf::target_of(elf.header));
     descriptors.sort_by_key(|descriptor| descriptor.offset);
     let mut kernels = Vec::new();
     for Global { name: symbol, offset, .. } in &descriptors {
         let metadata = described.remove(symbol).unwrap_or_default();
         kernels
-            .push(named(symbol, |name| KernelInfo::read(name, image, *offset, metadata, is_gfx11)));
+            .push(named(symbol, |name| KernelInfo::read(name, image, *offset, metadata, family)));
     }
     // L8: these steps drop the kernels of a --pie link and leave their metadata.
     let dropped = "the metadata lists it but its descriptor is gone; link with -shared, or \

@@ -7,10 +7,11 @@ use std::time::Duration;
 use bytemuck::Pod;
 
 use super::Setup;
-use crate::pattern::{Pattern, first_difference};
+use crate::probe::kernels;
+use crate::probe::pattern::{Pattern, first_difference};
 use crate::{
     Awaited, Buffer, ComputeList, ComputeQueue, CopyList, CopyQueue, Device, Error, ExecSlot, Grid,
-    Kernel, List, Memory, Queue, QueueOptions, Result, Signal, kernels,
+    Kernel, List, Memory, Queue, QueueOptions, Result, Signal,
 };
 
 /// Long enough for work that was wrongly let through to show.

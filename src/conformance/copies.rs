@@ -6,7 +6,7 @@ use memmap2::MmapMut;
 
 use super::context::{Context, Step, Stop, Verdict, WORDS, expect, expect_pattern, words};
 use crate::Memory;
-use crate::pattern::Pattern;
+use crate::probe::pattern::Pattern;
 
 tests![
     copy_one_byte,

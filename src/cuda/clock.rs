@@ -12,7 +12,7 @@ use super::context::Context;
 use super::device::Gpu;
 use crate::backend;
 use crate::error::Result;
-use crate::sync::lock;
+use crate::host::sync::lock;
 
 /// Within this many nanoseconds, a float of milliseconds is exact to 16.
 const NEAR: u64 = 250_000_000;
@@ -136,7 +136,7 @@ impl backend::Stamp for Timestamp {
     }
 
     fn nanoseconds(&self) -> Result<Option<u64>> {
-        self.gpu.context.birth.check()?;
+        self.gpu.context.fork_guard.check()?;
         let mut writes = lock(&self.stamp.writes);
         // Writes from several queues need not pass in the order of their issue.
         for place in (0..writes.unread.len()).rev() {

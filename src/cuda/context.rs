@@ -9,7 +9,7 @@ use super::host_copy::HostCopy;
 use super::schedule::Health;
 use crate::backend::Pageable;
 use crate::error::{Error, Fault, Result};
-use crate::fork::Birth;
+use crate::host::fork::ForkGuard;
 
 /// `CU_STREAM_NON_BLOCKING`: nothing on another library's default stream orders our work.
 const NON_BLOCKING: u32 = 1;
@@ -21,7 +21,7 @@ pub(super) struct Context {
     pub name: String,
     pub device: c_int,
     pub handle: Handle<CUcontext>,
-    pub birth: Birth,
+    pub fork_guard: ForkGuard,
     /// Loaded now, since a load can wait for running kernels. `None` if CUDA cannot compile PTX.
     pub host_copy: Option<HostCopy>,
     api: &'static Api,
@@ -36,8 +36,17 @@ impl Context {
         let handle = fetch(|handle| unsafe { api.cuDevicePrimaryCtxRetain(handle, device) })?;
         let own_stream = within(api, handle, create_stream)?;
         let host_copy = within(api, handle, HostCopy::load).ok();
-        let (birth, fault) = (Birth::now(), OnceLock::new());
-        Ok(Self { name, device, handle: Handle(handle), birth, host_copy, api, own_stream, fault })
+        let (fork_guard, fault) = (ForkGuard::new(), OnceLock::new());
+        Ok(Self {
+            name,
+            device,
+            handle: Handle(handle),
+            fork_guard,
+            host_copy,
+            api,
+            own_stream,
+            fault,
+        })
     }
 
     /// Makes calls with this context current.
@@ -64,7 +73,7 @@ impl Context {
 impl Health for Context {
     #[inline]
     fn check(&self) -> Result<()> {
-        self.birth.check()?;
+        self.fork_guard.check()?;
         match self.fault.get() {
             None => Ok(()),
             Some(fault) => Err(Error::Fault { device: self.name.clone(), fault: fault.clone() }),

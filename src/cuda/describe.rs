@@ -5,9 +5,10 @@ use std::ffi::{CStr, c_int};
 use cudarc::driver::sys::{CUmemAllocationType, CUmemLocationType};
 
 use super::api::{Api, CUmemAllocationProp, Outcome, fetch};
+use crate::backend::Listing;
 use crate::error::{Error, Obstacle};
-use crate::info::{Attribute, DeviceInfo, Listing};
-use crate::pci;
+use crate::host::pci;
+use crate::info::{Attribute, DeviceInfo};
 
 // Values of `CUdevice_attribute`.
 const MAX_BLOCK_DIM: [u32; 3] = [2, 3, 4];

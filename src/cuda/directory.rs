@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use rustc_hash::FxHashMap;
 
-use crate::sync::lock;
+use crate::host::sync::lock;
 
 pub(super) struct Directory<T>(Mutex<FxHashMap<u64, Weak<T>>>);
 

@@ -8,9 +8,9 @@ use super::device::Gpu;
 use super::graph::Run;
 use super::module::Kernel;
 use super::plan::{Launch, Plan, Point, Step, Work};
+use crate::backend::recording::{Command, Dispatch, Mark, Recording};
 use crate::backend::{self, Hold};
 use crate::error::Result;
-use crate::recording::{Command, Dispatch, Mark, Recording};
 
 /// A lone launch gains too little to be worth a graph, and nothing if it is patched.
 const SHORTEST_RUN: usize = 2;
@@ -140,9 +140,9 @@ fn long_runs(steps: &[Step]) -> impl Iterator<Item = Range<usize>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::backend::grid::Grid;
+    use crate::backend::recording::Span;
     use crate::cuda::api::Handle;
-    use crate::grid::Grid;
-    use crate::recording::Span;
 
     #[test]
     fn only_long_stretches_of_launches_become_graphs() {

@@ -11,9 +11,9 @@ use super::api::{
 };
 use super::context::Context;
 use super::plan::{Launch, Plan};
+use crate::backend::grid::Grid;
 use crate::error::Result;
-use crate::grid::Grid;
-use crate::sync::lock;
+use crate::host::sync::lock;
 
 // The keys of a launch's `extra` list, which a null ends.
 const BUFFER_POINTER: *mut c_void = without_provenance_mut(1);

@@ -47,7 +47,7 @@ impl Drop for Vram {
 }
 
 pub(super) fn available(gpu: &Gpu) -> Result<u64> {
-    gpu.context.birth.check()?;
+    gpu.context.fork_guard.check()?;
     gpu.common.scheduler.collect_if_idle();
     // SAFETY: it fills in two numbers.
     let free =
@@ -57,7 +57,7 @@ pub(super) fn available(gpu: &Gpu) -> Result<u64> {
 
 pub(super) fn allocate(gpu: &Arc<Gpu>, len: usize, memory: Memory) -> Result<Allocation> {
     let Gpu { context, common, .. } = &**gpu;
-    context.birth.check()?;
+    context.fork_guard.check()?;
     // CUDA refuses to allocate nothing.
     let bytes = len.max(1);
     let attempt = || match memory {
@@ -103,7 +103,7 @@ pub(super) unsafe fn import(
     if len == 0 || !len.is_multiple_of(PAGE) || !pages.addr().get().is_multiple_of(PAGE) {
         refuse!("only whole {PAGE}-byte pages can be imported, not {len} bytes at {pages:p}");
     }
-    gpu.context.birth.check()?;
+    gpu.context.fork_guard.check()?;
     gpu.common.scheduler.collect_if_idle();
     // SAFETY: the contract is the same.
     let import = unsafe { gpu.common.imports.add(&gpu.context, pages, owner) }?;
@@ -129,7 +129,7 @@ impl backend::Allocation for Allocation {
     }
 
     fn host(&self) -> Result<Option<NonNull<u8>>> {
-        self.gpu.context.birth.check()?;
+        self.gpu.context.fork_guard.check()?;
         Ok(self.host)
     }
 

@@ -31,11 +31,11 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use crate::backend::Listing;
 use crate::backend::{self, Check};
 use crate::error::{Error, Obstacle, Result};
-use crate::fork::Birth;
-use crate::info::Listing;
-use crate::sync::lock;
+use crate::host::fork::ForkGuard;
+use crate::host::sync::lock;
 use api::Api;
 use describe::Card;
 use device::{Common, Gpu};
@@ -43,7 +43,7 @@ use device::{Common, Gpu};
 #[derive(Default)]
 pub(crate) struct Driver {
     /// Of the process that started CUDA.
-    birth: OnceLock<Birth>,
+    fork_guard: OnceLock<ForkGuard>,
     common: OnceLock<Result<Arc<Common>>>,
     /// A context takes a good part of a second to make, so none is given up.
     gpus: Mutex<BTreeMap<usize, Arc<Gpu>>>,
@@ -52,7 +52,7 @@ pub(crate) struct Driver {
 impl Driver {
     fn cards(&self) -> Result<(&'static Api, Vec<Card>)> {
         let api = Api::get()?;
-        self.birth.get_or_init(Birth::now).check()?;
+        self.fork_guard.get_or_init(ForkGuard::new).check()?;
         Ok((api, Card::all(api).map_err(|refusal| api.error(refusal))?))
     }
 

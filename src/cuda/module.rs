@@ -15,9 +15,9 @@ use super::device::Gpu;
 use super::image;
 use super::memory::Allocation;
 use crate::backend;
+use crate::backend::recording::{Function, Parameter, Signature};
 use crate::error::{Error, Result, refuse};
 use crate::info::Memory;
-use crate::recording::{Function, Parameter, Signature};
 
 // Values of `CUjit_option`.
 const ERROR_LOG_BUFFER: u32 = 5;

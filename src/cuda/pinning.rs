@@ -11,7 +11,7 @@ use super::api::{Handle, fetch};
 use super::context::Context;
 use super::schedule::Line;
 use crate::error::{Error, Result};
-use crate::sync::lock;
+use crate::host::sync::lock;
 
 /// `PORTABLE | DEVICEMAP`, in both `cuMemHostAlloc` and `cuMemHostRegister`.
 const MAPPED_ON_EVERY_GPU: u32 = 3;

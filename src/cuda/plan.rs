@@ -6,8 +6,8 @@ use super::clock::Stamp;
 use super::graph::Run;
 use super::module::Entry;
 use super::schedule::Cell;
-use crate::grid::Grid;
-use crate::recording::Span;
+use crate::backend::grid::Grid;
+use crate::backend::recording::Span;
 
 #[derive(Clone, Default)]
 pub(super) struct Plan {

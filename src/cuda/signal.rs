@@ -7,8 +7,8 @@ use super::device::Gpu;
 use super::pinning;
 use super::schedule::{Cell, Health};
 use crate::backend;
+use crate::backend::recording::Mark;
 use crate::error::{Awaited, Result};
-use crate::recording::Mark;
 
 pub(super) struct Word {
     cell: Arc<Cell>,
@@ -17,7 +17,7 @@ pub(super) struct Word {
 
 impl Word {
     pub fn new(gpu: &Arc<Gpu>, value: u32) -> Result<Self> {
-        gpu.context.birth.check()?;
+        gpu.context.fork_guard.check()?;
         let slot = gpu.common.signal_slots.take(|| pinning::lines(&gpu.context))?;
         let cell = Arc::new(Cell::new(slot, value));
         gpu.common.cells.insert(cell.address(), &cell);
@@ -32,11 +32,11 @@ impl backend::Word for Word {
 
     fn load(&self) -> u32 {
         // A forked child has no such page.
-        if self.gpu.context.birth.is_here() { self.cell.load() } else { 0 }
+        if self.gpu.context.fork_guard.is_same_process() { self.cell.load() } else { 0 }
     }
 
     fn store(&self, value: u32) -> Result<()> {
-        self.gpu.context.birth.check()?;
+        self.gpu.context.fork_guard.check()?;
         self.cell.set(value);
         Ok(())
     }

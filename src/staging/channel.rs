@@ -6,11 +6,11 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use crate::backend::recording::{Command, Recording};
+use crate::backend::submitter::{Submitter, Track};
 use crate::backend::{Device, Encoder, Kind, Queue, Word};
 use crate::error::Result;
-use crate::recording::{Command, Recording};
-use crate::sync::lock;
-use crate::tap::{Tap, Track};
+use crate::host::sync::lock;
 
 /// For the copies of all slots, which take a few milliseconds on a working engine.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -41,12 +41,12 @@ struct Feed {
     queue: Box<dyn Queue>,
     encoder: Box<dyn Encoder>,
     recording: Recording,
-    tap: Arc<Tap>,
+    submitter: Arc<Submitter>,
     track: Track,
 }
 
 impl Channel {
-    pub fn new(device: &dyn Device, tap: &Arc<Tap>) -> Result<Self> {
+    pub fn new(device: &dyn Device, submitter: &Arc<Submitter>) -> Result<Self> {
         let finished = device.word(0)?;
         let queue = device.queue(Kind::Copy, RING_BYTES, None)?;
         let feed = Feed {
@@ -54,7 +54,7 @@ impl Channel {
             queue,
             encoder: device.encoder(Kind::Copy),
             recording: Recording::default(),
-            tap: tap.clone(),
+            submitter: submitter.clone(),
         };
         Ok(Self { feed: feed.into(), inbox: Mutex::default(), finished })
     }
@@ -102,14 +102,14 @@ impl Channel {
 
 impl Feed {
     fn submit(&mut self, commands: impl Iterator<Item = Command>) -> Result<()> {
-        let Self { queue, encoder, recording, tap, track } = self;
+        let Self { queue, encoder, recording, submitter, track } = self;
         recording.clear();
         encoder.clear();
         for command in commands {
             recording.commands.push(command);
             encoder.append(recording);
         }
-        tap.submit((&mut **queue, track), (recording, &mut **encoder), TIMEOUT)
+        submitter.submit((&mut **queue, track), (recording, &mut **encoder), TIMEOUT)
     }
 }
 

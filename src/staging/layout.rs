@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::file::{Landing, Part, Source};
+use super::file::{BounceBuffer, Part, Source};
 use super::progress::{Progress, Route, Tally};
 use crate::error::Result;
 
@@ -50,14 +50,19 @@ impl<'a> Layout<'a> {
     }
 
     /// Fills `slot` with the bytes from `offset`. Gaps keep what they held.
-    pub(super) fn fill(&self, offset: usize, slot: &mut [u8], landing: &mut Landing) -> Result<()> {
+    pub(super) fn fill(
+        &self,
+        offset: usize,
+        slot: &mut [u8],
+        bounce: &mut BounceBuffer,
+    ) -> Result<()> {
         let end = offset + slot.len();
         let first = self.segments.partition_point(|(place, _)| place.end <= offset);
         let (mut rest, mut rest_offset) = (slot, offset);
         let mut read: Option<(&Source<'_>, Vec<Part<'_>>)> = None;
         let mut finish = |read: Option<(&Source<'_>, Vec<Part<'_>>)>| -> Result<()> {
             if let Some((source, mut parts)) = read {
-                let route = source.read(&mut parts, landing)?;
+                let route = source.read(&mut parts, bounce)?;
                 self.tally.count(route, parts.iter().map(|part| part.bytes.len()).sum());
             }
             Ok(())

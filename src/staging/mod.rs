@@ -24,11 +24,11 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use crate::backend::submitter::Submitter;
 use crate::backend::{Allocation, Device};
 use crate::error::Result;
-use crate::sync::lock;
-use crate::tap::Tap;
-use file::Landing;
+use crate::host::sync::lock;
+use file::BounceBuffer;
 pub(crate) use file::Source;
 pub(crate) use layout::{Layout, Origin};
 use pool::Pool;
@@ -52,12 +52,16 @@ pub(crate) struct Stager {
     for_memory: Mutex<Pool>,
     /// Apart, so that no other copy waits for a disk.
     for_files: Mutex<Pool>,
-    tap: Arc<Tap>,
+    submitter: Arc<Submitter>,
 }
 
 impl Stager {
-    pub fn new(tap: &Arc<Tap>) -> Self {
-        Self { for_memory: Mutex::default(), for_files: Mutex::default(), tap: tap.clone() }
+    pub fn new(submitter: &Arc<Submitter>) -> Self {
+        Self {
+            for_memory: Mutex::default(),
+            for_files: Mutex::default(),
+            submitter: submitter.clone(),
+        }
     }
 
     /// Copies `bytes` to `offset` in `target`. The range is within the allocation.
@@ -104,10 +108,10 @@ impl Stager {
         let transfer = Transfer::new(Direction::ToDevice, address, len, shape, repeat(()));
         self.run(&self.for_files, device, target, &transfer, |team, member| {
             let (start, mut reading) = (Instant::now(), Duration::ZERO);
-            let mut landing = Landing::default();
+            let mut bounce = BounceBuffer::default();
             team.work(member, |share, slot| {
                 let start = Instant::now();
-                layout.fill(share.range.start, slot, &mut landing)?;
+                layout.fill(share.range.start, slot, &mut bounce)?;
                 reading += start.elapsed();
                 Ok(())
             })?;
@@ -152,7 +156,7 @@ impl Stager {
     ) -> Result<()> {
         let mut kept = lock(pool);
         let mut pool = std::mem::take(&mut *kept);
-        let result = pool.run(device, &self.tap, transfer, work);
+        let result = pool.run(device, &self.submitter, transfer, work);
         match result {
             Ok(()) => *kept = pool,
             Err(_) => pool.abandon(allocation),

@@ -7,10 +7,10 @@ use rayon_core::{ThreadPool, ThreadPoolBuilder};
 use super::channel::Channel;
 use super::team::{TEAM_BYTES, Team};
 use super::transfer::Transfer;
+use crate::backend::submitter::Submitter;
 use crate::backend::{Allocation, Device};
 use crate::error::{Error, Result};
 use crate::info::Memory;
-use crate::tap::Tap;
 
 /// Only the queue and one team's slots are essential: without the rest, a transfer is just slower.
 ///
@@ -34,7 +34,7 @@ impl Pool {
     pub fn run<I: Iterator<Item: Send> + Send>(
         &mut self,
         device: &dyn Device,
-        tap: &Arc<Tap>,
+        submitter: &Arc<Submitter>,
         transfer: &Transfer<I>,
         work: impl Fn(&Team<'_, I>, usize) -> Result<()> + Sync,
     ) -> Result<()> {
@@ -46,7 +46,7 @@ impl Pool {
         self.provide_slots(device, width.div_ceil(team_size))?;
         let channel = match &mut self.channel {
             Some(channel) => channel,
-            missing => missing.insert(Channel::new(device, tap)?),
+            missing => missing.insert(Channel::new(device, submitter)?),
         };
         channel.keep_tickets_low()?;
         let pool = self.threads.as_ref().filter(|_| wanted > 1);

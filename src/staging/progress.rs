@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use crate::sync::lock;
+use crate::host::sync::lock;
 
 /// How a load from files went.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -15,7 +15,7 @@ use super::shape::SHARE_BYTES;
 use super::transfer::{Direction, Share, Transfer};
 use crate::backend::Allocation;
 use crate::error::{Error, Result};
-use crate::sync::lock;
+use crate::host::sync::lock;
 
 /// A team's pinned memory.
 pub(super) const TEAM_BYTES: usize = 12 * SHARE_BYTES;

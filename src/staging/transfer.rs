@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Mutex;
 
 use super::shape::Shape;
-use crate::sync::lock;
+use crate::host::sync::lock;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Direction {

@@ -110,7 +110,7 @@ fn evict_checks_every_file_and_says_which_stays() {
     write("index", br#"{"weight_map": {"a": "a", "b": "b"}}"#);
     write("other", &[3; 100_000]);
     let open = |name| File::open(folder.path().join(name)).unwrap();
-    let resident = |name| hcq::page_cache::resident_bytes(&open(name)).unwrap();
+    let resident = |name| hcq::internal::page_cache::resident_bytes(&open(name)).unwrap();
 
     assert_eq!(report(&folder, "checkpoint evict index", 0)["evicted"], true);
     assert_eq!(["a", "b", "other"].map(resident), [0, 0, 100_000]);

@@ -1,6 +1,7 @@
 //! The objects in tests/data/kernel-cases.
 
-use hcq::code_object::{ArgKind, LinkKind, Properties, inspect};
+use hcq::code_object::{ArgKind, LinkKind, inspect};
+use hcq::internal::loader::{Properties, launch_info, offset_of};
 use serde_json::Value;
 
 use crate::*;
@@ -54,10 +55,13 @@ fn versions_and_link_kinds_are_reported() {
 fn tables_and_globals_are_placed_and_relocated() {
     let object = load(&case("12-tables-and-globals"));
     let image = object.link(BASE).unwrap();
-    let at = |name| object.global(name).unwrap().offset;
+    let at = |name| offset_of(object.global(name).unwrap());
     let kernel = object.kernel("lookup").unwrap();
-    assert_eq!((kernel.descriptor_offset, kernel.entry_offset), (0x13c0, 0x2700));
-    assert!(kernel.properties.contains(Properties::DYNAMIC_STACK));
+    assert_eq!(
+        (launch_info(kernel).descriptor_offset, launch_info(kernel).entry_offset),
+        (0x13c0, 0x2700)
+    );
+    assert!(launch_info(kernel).properties.contains(Properties::DYNAMIC_STACK));
     assert_eq!(image[at("primes") as usize..][..8], [2, 0, 3, 0, 5, 0, 7, 0]);
     let rows = [0, 8, 16].map(|row| u64_at(&image, at("rows") + row) - BASE);
     assert_eq!(rows, [at("primes"), at("squares"), at("squares") + 4]);

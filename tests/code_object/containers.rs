@@ -1,6 +1,7 @@
 //! Bundles, compressed bundles and host binaries.
 
 use hcq::code_object::{Container, Error, inspect};
+use hcq::internal::loader::{launch_info, offset_of};
 
 use crate::*;
 
@@ -85,9 +86,12 @@ fn every_translation_unit_of_a_host_binary_is_loaded() {
     for unit in 1..=2 {
         let kernel = object.kernel(&format!("unit{unit}")).unwrap();
         assert!(runs_literal(&object, &kernel.name, 0x1111_1111 * unit));
-        let to_entry = u64_at(&image, kernel.descriptor_offset + 16);
-        assert_eq!(kernel.descriptor_offset + to_entry, kernel.entry_offset);
-        let at = |name| object.global(&format!("{name}{unit}")).unwrap().offset;
+        let to_entry = u64_at(&image, launch_info(kernel).descriptor_offset + 16);
+        assert_eq!(
+            launch_info(kernel).descriptor_offset + to_entry,
+            launch_info(kernel).entry_offset
+        );
+        let at = |name| offset_of(object.global(&format!("{name}{unit}")).unwrap());
         assert_eq!(u32_at(&image, at("value")), 100 * unit);
         assert_eq!(u64_at(&image, at("pointer")), BASE + at("value"));
     }

@@ -1,6 +1,7 @@
 //! Descriptors and metadata.
 
-use hcq::code_object::{ArgKind, Error, HiddenKind, Properties, inspect};
+use hcq::code_object::{ArgKind, Error, inspect};
+use hcq::internal::loader::{HiddenKind, Properties, launch_info};
 
 use crate::*;
 
@@ -31,9 +32,12 @@ fn explicit_arguments_and_resources_come_from_the_metadata() {
         (args[2].name.as_deref(), args[2].type_name.as_deref()),
         (Some("pair"), Some("Pair"))
     );
-    assert_eq!((kernel.kernarg_bytes, kernel.kernarg_align, kernel.lds_bytes), (36, 16, 400));
+    assert_eq!(
+        (kernel.kernarg_bytes, launch_info(kernel).kernarg_align, kernel.lds_bytes),
+        (36, 16, 400)
+    );
     assert_eq!((kernel.max_group_size, kernel.required_group_size), (64, Some([8, 4, 2])));
-    assert_eq!(kernel.properties, Properties::KERNARG_PTR | Properties::WAVE32);
+    assert_eq!(launch_info(kernel).properties, Properties::KERNARG_PTR | Properties::WAVE32);
     assert_eq!(object.kernel("idle").unwrap().args, Some(Vec::new()));
 }
 
@@ -41,7 +45,7 @@ fn explicit_arguments_and_resources_come_from_the_metadata() {
 fn hidden_arguments_follow_the_version() {
     use HiddenKind::*;
     let hidden = |name| -> Vec<_> {
-        let args = load(&fixture(name)).kernel("first").unwrap().hidden_args.clone();
+        let args = launch_info(load(&fixture(name)).kernel("first").unwrap()).hidden_args.clone();
         args.iter().filter(|arg| arg.kind != Null).map(|arg| (arg.offset - 8, arg.kind)).collect()
     };
     // L15, then L14.
@@ -57,8 +61,9 @@ fn hidden_arguments_follow_the_version() {
     assert_eq!(hidden("pair-v5.hsaco"), v5);
     assert_eq!(hidden("pair-v6.hsaco"), v5);
 
-    let has =
-        |name, kind| load(&case(name)).kernels()[0].hidden_args.iter().any(|a| a.kind == kind);
+    let has = |name, kind| {
+        launch_info(&load(&case(name)).kernels()[0]).hidden_args.iter().any(|a| a.kind == kind)
+    };
     assert!(has("07-lds-dynamic-scan", DynamicLdsSize));
     assert!(has("11-calls-O0", QueuePtr) && has("11-calls-O0", Null));
 }
@@ -89,10 +94,16 @@ fn sizes_that_disagree_in_assembly_resolve_to_the_largest() {
         );
     }
     let kernel = object.kernel("unsized").unwrap();
-    assert_eq!((kernel.lds_bytes, kernel.kernarg_align, kernel.max_group_size), (512, 64, 256));
+    assert_eq!(
+        (kernel.lds_bytes, launch_info(kernel).kernarg_align, kernel.max_group_size),
+        (512, 64, 256)
+    );
     let raw = object.kernel("raw").unwrap();
-    assert_eq!((raw.rsrc1, raw.rsrc2, raw.rsrc3), (0x60af_0000, 0x84, 0x3f0));
-    assert_eq!((raw.max_group_size, raw.kernarg_align, raw.vgprs), (1024, 16, None));
+    assert_eq!(
+        (launch_info(raw).rsrc1, launch_info(raw).rsrc2, launch_info(raw).rsrc3),
+        (0x60af_0000, 0x84, 0x3f0)
+    );
+    assert_eq!((raw.max_group_size, launch_info(raw).kernarg_align, raw.vgprs), (1024, 16, None));
 }
 
 #[test]
@@ -109,7 +120,7 @@ fn a_bad_kernel_spoils_only_itself() {
 #[test]
 fn the_image_covers_instruction_prefetch() {
     let object = load(&fixture("by-hand.o"));
-    let prefetched = object.kernel("raw").unwrap().entry_offset as usize + 63 * 128;
+    let prefetched = launch_info(object.kernel("raw").unwrap()).entry_offset as usize + 63 * 128;
     assert_eq!(object.image_bytes(), prefetched.next_multiple_of(4096) + 4096);
     // The last segment ends at 0x5291.
     assert_eq!(load(&case("12-tables-and-globals")).image_bytes(), 0x7000);
@@ -119,7 +130,7 @@ fn the_image_covers_instruction_prefetch() {
 fn descriptors_that_gfx11_cannot_launch_are_refused() {
     let bytes = case("15-asm-buffer-shared");
     // Its first segment lies at the same offset in the file and in the image.
-    let descriptor = load(&bytes).kernels()[0].descriptor_offset;
+    let descriptor = launch_info(&load(&bytes).kernels()[0]).descriptor_offset;
     for (field, value, reason) in [
         (0, 65537, "65537 bytes of LDS"),
         (4, 262_113, "bytes of scratch"),

@@ -12,7 +12,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use flate2::{Compression, write::ZlibEncoder};
-use hcq::code_object::CodeObject;
+use hcq::internal::loader::{CodeObject, launch_info};
 
 /// A GPU address with bits set in both halves.
 const BASE: u64 = 0x7f12_b440_0000;
@@ -79,7 +79,7 @@ fn patched(mut bytes: Vec<u8>, offset: u64, new: &[u8]) -> Vec<u8> {
 fn runs_literal(object: &CodeObject, kernel: &str, literal: u32) -> bool {
     const S_ENDPGM: u32 = 0xbfb0_0000;
     let image = object.link(BASE).unwrap();
-    let words = (object.kernel(kernel).unwrap().entry_offset..).step_by(4);
+    let words = (launch_info(object.kernel(kernel).unwrap()).entry_offset..).step_by(4);
     words.map(|at| u32_at(&image, at)).take_while(|&word| word != S_ENDPGM).any(|w| w == literal)
 }
 

@@ -2,6 +2,7 @@
 //! the work, which makes lld the witness for the formulas.
 
 use hcq::code_object::{Error, inspect};
+use hcq::internal::loader::{launch_info, offset_of};
 
 use crate::*;
 
@@ -19,7 +20,7 @@ impl Linked {
     }
 
     fn at(&self, global: &str) -> u64 {
-        self.object.global(global).unwrap().offset
+        offset_of(self.object.global(global).unwrap())
     }
 
     /// The offset of the literal in an instruction of `sites`.
@@ -47,7 +48,11 @@ fn pc_relative_references_reach_their_symbols() {
     for name in BUILDS {
         let linked = Linked::new(name);
         assert_eq!(linked.follow(0), linked.at("table") + 4, "{name}");
-        assert_eq!(linked.follow(2), linked.object.kernels()[0].entry_offset, "{name}");
+        assert_eq!(
+            linked.follow(2),
+            launch_info(&linked.object.kernels()[0]).entry_offset,
+            "{name}"
+        );
         let (place, landing) = (linked.at("pointers") + 24, linked.at("landing"));
         assert_eq!(place.wrapping_add(u64_at(&linked.image, place)), landing, "{name}");
         assert_eq!(linked.follow_32(place + 8), landing, "{name}");
@@ -73,7 +78,7 @@ fn pointers_in_data_hold_gpu_addresses() {
     for name in BUILDS {
         let linked = Linked::new(name);
         let found = [0, 8, 16].map(|at| u64_at(&linked.image, linked.at("pointers") + at) - BASE);
-        let entry = linked.object.kernels()[0].entry_offset;
+        let entry = launch_info(&linked.object.kernels()[0]).entry_offset;
         assert_eq!(found, [linked.at("table") + 4, linked.at("shared") + 8, entry], "{name}");
     }
 }

@@ -1,6 +1,6 @@
 //! The benchmarks break no rule. `tests/cli/bench.rs` has their rows and their text.
 
-use hcq::bench::{self, CopyOptions, Options};
+use hcq::internal::bench::{self, CopyOptions, Options};
 
 use crate::common::Rig;
 

@@ -10,7 +10,8 @@ use std::ops::Range;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 
 use common::{Rig, assert_refused};
-use hcq::{LoadReport, Memory, bench, page_cache};
+use hcq::internal::{bench, page_cache};
+use hcq::{LoadReport, Memory};
 use libtest_mimic::{Arguments, Trial};
 use refusing::Refusal;
 use tempfile::NamedTempFile;

@@ -12,9 +12,9 @@ use std::sync::atomic::{Ordering, fence};
 
 use super::gpu::Gpu;
 use super::{images, pm4, trace};
+use crate::backend::recording::{Command, Recording};
 use crate::backend::{Encoder, Hold, Kind};
 use crate::error::Result;
-use crate::recording::{Command, Recording};
 use stream::{PIECE_WORDS, Stream, kernel_of};
 
 /// A list up to this long is copied into the ring, which saves the engine a fetch over PCIe.

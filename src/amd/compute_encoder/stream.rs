@@ -6,7 +6,7 @@ use std::ops::Range;
 use crate::amd::dispatch::Kernel;
 use crate::amd::events::Events;
 use crate::amd::pm4::{self, Caches, register};
-use crate::recording::{Command, Dispatch, Recording};
+use crate::backend::recording::{Command, Dispatch, Recording};
 
 /// A long list is cut into indirect buffers of this length, which keeps each aligned (P22).
 pub(super) const PIECE_WORDS: usize = pm4::MAX_INDIRECT_WORDS.next_power_of_two() / 2;

@@ -4,8 +4,9 @@ mod trial;
 
 use super::{Report, Row, Skipped};
 use crate::error::refuse;
-use crate::pattern::Pattern;
-use crate::{Buffer, CopyQueue, Device, Error, Memory, QueueOptions, Result, kernels};
+use crate::probe::kernels;
+use crate::probe::pattern::Pattern;
+use crate::{Buffer, CopyQueue, Device, Error, Memory, QueueOptions, Result};
 use trial::{Transfer, Trial};
 
 /// Where a copy is cut to stripe it: on page boundaries, which suit the engines best.

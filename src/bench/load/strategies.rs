@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use memmap2::{Mmap, MmapMut, MmapOptions};
 
 use crate::bench::subject::Subject;
-use crate::{Buffer, CopyQueue, Error, LoadReport, Memory, Result, procfs};
+use crate::host::procfs;
+use crate::{Buffer, CopyQueue, Error, LoadReport, Memory, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 const PAGE: usize = 4096;

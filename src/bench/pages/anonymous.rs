@@ -3,7 +3,8 @@
 use memmap2::{Advice, MmapMut};
 
 use super::{Paging, Sample, new_memory, observe, page_bytes};
-use crate::{Error, Memory, Result, procfs};
+use crate::host::procfs;
+use crate::{Error, Memory, Result};
 
 const RANDOM_READS: usize = 4_000_000;
 

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use super::{Reader, View};
 use crate::checkpoint::error::Result;
-use crate::sync::lock;
+use crate::host::sync::lock;
 
 const BAND_BYTES: usize = 32 << 20;
 /// Threads that read consecutive pieces are in two bands at most.

@@ -13,7 +13,7 @@ use miniz_oxide::{DataFormat, MZFlush};
 
 use crate::checkpoint::error::{Cause, Result, damaged};
 use crate::checkpoint::source::Source;
-use crate::sync::lock;
+use crate::host::sync::lock;
 
 const CHUNK_BYTES: usize = 64 << 10;
 /// A file gets at most this many snapshots, of 43 KiB each, and no two within `LEAST_SPACING`.

@@ -12,7 +12,8 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use super::context::{Context, Stop, Verdict, ensure, expect};
-use crate::{Buffer, Device, Error, Memory, Result, Timeline, procfs};
+use crate::host::procfs;
+use crate::{Buffer, Device, Error, Memory, Result, Timeline};
 use graph::{Model, Stream, Work, Worker};
 use performer::{Performer, Stage};
 

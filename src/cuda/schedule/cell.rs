@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, Weak};
 use super::lane::{self, Lane, Woken};
 use super::progress::Progress;
 use super::slot::Slot;
-use crate::sync::lock;
+use crate::host::sync::lock;
 
 pub(in crate::cuda) struct Cell {
     slot: Slot,

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use super::{Cell, Health, Lane, Line, Scheduler, Slots, Stream};
 use crate::cuda::plan::{Plan, Step, Work};
 use crate::error::{Error, Fault, Result};
-use crate::sync::lock;
+use crate::host::sync::lock;
 
 /// The work that CUDA refuses.
 pub const REFUSED: u32 = u32::MAX;

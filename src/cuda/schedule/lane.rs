@@ -11,7 +11,7 @@ use super::{Health, Scheduler, Stream};
 use crate::backend::Fence;
 use crate::cuda::plan::{Plan, Point, Step};
 use crate::error::{Awaited, Result};
-use crate::sync::lock;
+use crate::host::sync::lock;
 
 /// The most unfinished calls in a stream. At about a thousand, CUDA blocks without a deadline.
 pub(super) const WINDOW: u64 = 512;
@@ -100,7 +100,7 @@ impl Lane {
 
     /// Cancels the work that is still on the host. Fails if the rest does not finish.
     pub fn stop(&self) -> Result<()> {
-        self.progress.scheduler.birth.check()?;
+        self.progress.scheduler.fork_guard.check()?;
         let mut feed = lock(&self.feed);
         feed.backlog.clear();
         self.progress.cancel_rest();

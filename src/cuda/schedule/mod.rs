@@ -25,8 +25,8 @@ use std::time::{Duration, Instant};
 
 use super::plan::Plan;
 use crate::error::{Awaited, Error, Fault, Result, Timeout};
-use crate::fork::Birth;
-use crate::sync::lock;
+use crate::host::fork::ForkGuard;
+use crate::host::sync::lock;
 pub(super) use cell::Cell;
 use gate::Gate;
 pub(super) use lane::Lane;
@@ -67,7 +67,7 @@ type Garbage = Box<dyn Send>;
 
 /// Watches the queues of all CUDA devices, since signals and memory pass between them.
 pub(super) struct Scheduler {
-    pub birth: Birth,
+    pub fork_guard: ForkGuard,
     queues: Mutex<Vec<Weak<Progress>>>,
     chores: Mutex<Chores>,
     new_chore: Condvar,
@@ -87,7 +87,7 @@ impl Scheduler {
     /// Its thread sleeps while there is nothing to do, and lasts as long as the process.
     pub fn start() -> Result<Arc<Self>> {
         let scheduler = Arc::new(Self {
-            birth: Birth::now(),
+            fork_guard: ForkGuard::new(),
             queues: Mutex::default(),
             chores: Mutex::default(),
             new_chore: Condvar::new(),
@@ -102,7 +102,7 @@ impl Scheduler {
     /// Drops `garbage` once the GPUs are idle. CUDA's frees wait for all its work, and would stall
     /// the caller and every other thread that submits.
     pub fn dispose(&self, garbage: impl Send + 'static, bytes: usize) {
-        if !self.birth.is_here() {
+        if !self.fork_guard.is_same_process() {
             std::mem::forget(garbage);
         } else if let Some(_freeing) = self.gate.try_freeing().filter(|_| self.is_idle()) {
             drop(garbage);
@@ -141,7 +141,7 @@ impl Scheduler {
         awaited: impl FnOnce() -> Awaited,
     ) -> Result<()> {
         const LOOKS_PER_CLOCK_READING: usize = 8;
-        self.birth.check()?;
+        self.fork_guard.check()?;
         let start = Instant::now();
         loop {
             let elapsed = start.elapsed();

@@ -11,7 +11,7 @@ use super::slot::Slot;
 use super::{Health, Scheduler};
 use crate::backend::Fence;
 use crate::error::{Awaited, Error, QueueState, Result};
-use crate::sync::lock;
+use crate::host::sync::lock;
 
 /// What a call or a submission counts as, where the API speaks of a ring's bytes.
 pub(super) const ENTRY_BYTES: u64 = 64;
@@ -71,7 +71,11 @@ impl Progress {
     /// Every call up to this ticket has finished.
     pub fn reached(&self) -> u64 {
         // A forked child has no such page.
-        if self.scheduler.birth.is_here() { self.slot.word().load(Ordering::Acquire) } else { 0 }
+        if self.scheduler.fork_guard.is_same_process() {
+            self.slot.word().load(Ordering::Acquire)
+        } else {
+            0
+        }
     }
 
     /// Whether the GPU has nothing of this queue left to run.

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
 use crate::error::Result;
-use crate::sync::lock;
+use crate::host::sync::lock;
 
 /// A word with a cache line to itself.
 #[derive(Default)]

@@ -17,7 +17,7 @@ use nix::fcntl::{FcntlArg, OFlag, PosixFadviseAdvice, fcntl, posix_fadvise};
 use super::progress::Route;
 use super::shape::SHARE_BYTES;
 use crate::error::{Error, Result, refuse};
-use crate::page_cache::Residency;
+use crate::host::page_cache::Residency;
 
 /// What direct I/O is aligned to. A disk with larger blocks refuses it, and is read the other way.
 const BLOCK: u64 = 4096;
@@ -59,9 +59,9 @@ fn span(parts: &[Part<'_>]) -> Range<u64> {
 /// Direct I/O cannot go straight to a slot. It needs alignment, and pages that Linux can pin, which
 /// AMD's GTT mappings are not (`VM_PFNMAP`, linux `ttm_bo_mmap_obj`).
 #[derive(Default)]
-pub(super) struct Landing(Option<MmapMut>);
+pub(super) struct BounceBuffer(Option<MmapMut>);
 
-impl Landing {
+impl BounceBuffer {
     fn bytes(&mut self, len: usize) -> io::Result<&mut [u8]> {
         let mapping = match self.0.take() {
             Some(mapping) => mapping,
@@ -123,20 +123,20 @@ impl<'a> Source<'a> {
     }
 
     /// Fills `parts`, of which each [joins](Part::joins) those before it.
-    pub(super) fn read(&self, parts: &mut [Part<'_>], landing: &mut Landing) -> Result<Route> {
+    pub(super) fn read(&self, parts: &mut [Part<'_>], bounce: &mut BounceBuffer) -> Result<Route> {
         let route = match self.is_cached(span(parts)) {
             Some(true) => Route::Cached,
-            Some(false) if self.read_direct(parts, landing) => return Ok(Route::Direct),
+            Some(false) if self.read_direct(parts, bounce) => return Ok(Route::Direct),
             _ => Route::Buffered,
         };
         let file = self.buffered.as_ref().unwrap_or(self.file);
         let read = |vectors: &mut [IoSliceMut<'_>], offset| {
             Ok(nix::sys::uio::preadv(file, vectors, offset as i64)?)
         };
-        match scatter(parts, landing, read) {
+        match scatter(parts, bounce, read) {
             // FUSE may pin the pages even of an ordinary read.
             Err(error) if error.raw_os_error() == Some(libc::EFAULT) => {
-                read_blocks(parts, landing, |bytes, offset| file.read_at(bytes, offset))
+                read_blocks(parts, bounce, |bytes, offset| file.read_at(bytes, offset))
             }
             other => other,
         }
@@ -188,12 +188,12 @@ impl<'a> Source<'a> {
     }
 
     /// After any failure the other route is taken, and reports it if it is more than a refusal.
-    fn read_direct(&self, parts: &mut [Part<'_>], landing: &mut Landing) -> bool {
+    fn read_direct(&self, parts: &mut [Part<'_>], bounce: &mut BounceBuffer) -> bool {
         let file = self.direct.get_or_init(|| self.reopen(libc::O_DIRECT).ok());
         let Some(file) = file.as_ref().filter(|_| !self.refuses_direct.load(Relaxed)) else {
             return false;
         };
-        read_blocks(parts, landing, |bytes, offset| file.read_at(bytes, offset))
+        read_blocks(parts, bounce, |bytes, offset| file.read_at(bytes, offset))
             .inspect_err(|error| {
                 tracing::debug!("no direct I/O for {:?}: {error}", self.path());
                 self.refuses_direct.store(true, Relaxed);
@@ -223,14 +223,14 @@ impl<'a> Source<'a> {
 /// Reads straight into the parts.
 fn scatter(
     parts: &mut [Part<'_>],
-    landing: &mut Landing,
+    bounce: &mut BounceBuffer,
     mut read: impl FnMut(&mut [IoSliceMut<'_>], u64) -> io::Result<usize>,
 ) -> io::Result<()> {
     let span = span(parts);
     let wanted: usize = parts.iter().map(|part| part.bytes.len()).sum();
     let mut gaps = match (span.end - span.start) as usize - wanted {
         0 => &mut [],
-        len => landing.bytes(len)?,
+        len => bounce.bytes(len)?,
     };
     let (mut vectors, mut offset) = (Vec::with_capacity(2 * parts.len()), span.start);
     for part in parts {
@@ -253,12 +253,12 @@ fn scatter(
 /// Reads the whole blocks that hold the parts, and copies these out.
 fn read_blocks(
     parts: &mut [Part<'_>],
-    landing: &mut Landing,
+    bounce: &mut BounceBuffer,
     mut read: impl FnMut(&mut [u8], u64) -> io::Result<usize>,
 ) -> io::Result<()> {
     let span = span(parts);
     let start = span.start / BLOCK * BLOCK;
-    let blocks = landing.bytes((span.end.next_multiple_of(BLOCK) - start) as usize)?;
+    let blocks = bounce.bytes((span.end.next_multiple_of(BLOCK) - start) as usize)?;
     read_fully(start..span.end, |offset| read(&mut blocks[(offset - start) as usize..], offset))?;
     for Part { offset, bytes } in parts {
         bytes.copy_from_slice(&blocks[(*offset - start) as usize..][..bytes.len()]);

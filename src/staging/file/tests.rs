@@ -25,11 +25,11 @@ fn read_both_ways(file: &[u8], most: usize) -> [io::Result<Vec<Vec<u8>>>; 2] {
                 Ok(&rest[..most.min(rest.len())])
             }
         };
-        let landing = &mut Landing::default();
+        let bounce = &mut BounceBuffer::default();
         if direct {
-            read_blocks(&mut parts, landing, |bytes, offset| at(offset)?.read(bytes))?;
+            read_blocks(&mut parts, bounce, |bytes, offset| at(offset)?.read(bytes))?;
         } else {
-            scatter(&mut parts, landing, |vectors, offset| at(offset)?.read_vectored(vectors))?;
+            scatter(&mut parts, bounce, |vectors, offset| at(offset)?.read_vectored(vectors))?;
         }
         Ok(found.into())
     })

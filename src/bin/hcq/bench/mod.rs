@@ -7,7 +7,9 @@ use std::path::PathBuf;
 
 use clap::builder::RangedU64ValueParser;
 use hcq::Device;
-use hcq::bench::{self, CopyOptions, HostCopyOptions, Options, Placement, Report, Skipped};
+use hcq::internal::bench::{
+    self, CopyOptions, HostCopyOptions, Options, Placement, Report, Skipped,
+};
 use serde_json::{Value, json};
 
 use crate::checkpoint::make;

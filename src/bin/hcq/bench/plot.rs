@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use hcq::bench::Row;
+use hcq::internal::bench::Row;
 use plotters::prelude::*;
 
 use crate::destination::Destination;

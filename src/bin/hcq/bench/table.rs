@@ -1,6 +1,6 @@
 //! A report's rows as text.
 
-use hcq::bench::Row;
+use hcq::internal::bench::Row;
 
 use crate::{output, size};
 

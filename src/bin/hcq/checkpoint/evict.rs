@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use hcq::checkpoint::{Cause, Checkpoint};
-use hcq::page_cache;
+use hcq::internal::page_cache;
 use serde_json::json;
 
 use crate::output::{self, Failure, Output};

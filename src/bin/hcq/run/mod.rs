@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, RangedU64ValueParser, TypedValueParser};
-use hcq::code_object::CodeObject;
+use hcq::internal::loader::CodeObject;
 use hcq::{Device, Grid};
 use serde_json::json;
 

@@ -2,10 +2,10 @@
 
 use bytemuck::NoUninit;
 
-use crate::buffer::Buffer;
-use crate::device::Device;
+use crate::api::buffer::Buffer;
+use crate::api::device::Device;
+use crate::backend::recording::{Parameter, Signature};
 use crate::error::{Result, refuse};
-use crate::recording::{Parameter, Signature};
 
 /// One argument of a kernel.
 #[derive(Clone, Copy, Debug)]

@@ -9,10 +9,10 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use crate::device::Device;
+use crate::api::device::Device;
+use crate::api::signal::Signal;
 use crate::error::{Awaited, Error, Result, refuse};
-use crate::signal::Signal;
-use crate::sync::lock;
+use crate::host::sync::lock;
 
 const EPOCH: u64 = Timeline::MAX_STEP;
 const LEFT: u64 = Signal::MAX;

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::{ComputeList, Place};
-use crate::args::{self, Arg, Args};
+use crate::api::args::{self, Arg, Args};
+use crate::api::program::{Kernel, check_grid};
+use crate::backend::grid::Grid;
+use crate::backend::recording::{Command, Dispatch};
 use crate::error::{Result, refuse};
-use crate::grid::Grid;
-use crate::program::{Kernel, check_grid};
-use crate::recording::{Command, Dispatch};
 
 /// A recorded launch, for [`ComputeList::patch_grid`] and [`ComputeList::patch_args`].
 #[derive(Clone, Copy, Debug)]

@@ -3,9 +3,9 @@
 
 #![no_main]
 
-#[path = "../../tests/checkpoint/invariants.rs"]
+#[path = "../../checkpoint/invariants.rs"]
 mod invariants;
-#[path = "../../tests/checkpoint/writers.rs"]
+#[path = "../../checkpoint/writers.rs"]
 mod writers;
 
 use std::os::fd::AsRawFd;

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-#[path = "../../tests/code_object/invariants.rs"]
+#[path = "../../code_object/invariants.rs"]
 mod invariants;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

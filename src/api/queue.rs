@@ -5,13 +5,13 @@ use std::marker::PhantomData;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use crate::api::device::Device;
+use crate::api::in_flight::InFlight;
+use crate::api::list::{ComputeEngine, CopyEngine, List};
+use crate::backend::submitter::Track;
 use crate::backend::{self, Fence, Kind};
-use crate::device::Device;
 use crate::error::{Error, Result, refuse};
-use crate::in_flight::InFlight;
-use crate::list::{ComputeEngine, CopyEngine, List};
-use crate::sync::lock;
-use crate::tap::Track;
+use crate::host::sync::lock;
 
 /// Q3 sets the smallest ring; the largest keeps its size within the ioctl's 32 bits.
 const RING_BYTES: std::ops::RangeInclusive<usize> = 4096..=1 << 30;
@@ -109,8 +109,11 @@ impl<K> Queue<K> {
 
         let before = self.fence.submitted();
         let commands = (&list.recording, &mut *list.encoder);
-        let result =
-            self.device.0.tap.submit((&mut *self.backend, &self.track), commands, self.timeout);
+        let result = self.device.0.submitter.submit(
+            (&mut *self.backend, &self.track),
+            commands,
+            self.timeout,
+        );
         let count = self.fence.submitted();
         if count == before {
             return result;
@@ -165,7 +168,7 @@ impl<K> Drop for Queue<K> {
         let mut in_flight = lock(&self.in_flight);
         match stopped {
             Ok(()) => {
-                self.device.0.tap.release(&self.track);
+                self.device.0.submitter.release(&self.track);
                 in_flight.release();
             }
             Err(_) => in_flight.leak(),

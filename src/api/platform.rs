@@ -5,16 +5,16 @@ use std::fmt;
 use std::sync::{Arc, LazyLock, Mutex, Weak};
 
 use crate::amd;
+use crate::api::device::{Device, Shared};
+use crate::api::in_flight::Registry;
 use crate::backend::Driver;
+use crate::backend::Listing;
 #[cfg(feature = "cuda")]
 use crate::cuda;
-use crate::device::{Device, Shared};
 use crate::error::{Error, Obstacle, Result, refuse};
-use crate::in_flight::Registry;
-use crate::info::Listing;
+use crate::host::sync::lock;
 #[cfg(feature = "sim")]
 use crate::sim;
-use crate::sync::lock;
 
 /// A family of devices that can share memory and signals: the machine's AMD GPUs, its NVIDIA
 /// GPUs, or those of one virtual machine.

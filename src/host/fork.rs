@@ -11,10 +11,10 @@ static FORKS: AtomicU32 = AtomicU32::new(0);
 
 /// The process in which something was made.
 #[derive(Clone, Copy)]
-pub(crate) struct Birth(u32);
+pub(crate) struct ForkGuard(u32);
 
-impl Birth {
-    pub fn now() -> Self {
+impl ForkGuard {
+    pub fn new() -> Self {
         static WATCH: Once = Once::new();
         extern "C" fn in_child() {
             FORKS.fetch_add(1, Ordering::Relaxed);
@@ -25,12 +25,12 @@ impl Birth {
     }
 
     #[inline]
-    pub fn is_here(self) -> bool {
+    pub fn is_same_process(self) -> bool {
         FORKS.load(Ordering::Relaxed) == self.0
     }
 
     #[inline]
     pub fn check(self) -> Result<()> {
-        if self.is_here() { Ok(()) } else { Err(Error::Forked) }
+        if self.is_same_process() { Ok(()) } else { Err(Error::Forked) }
     }
 }

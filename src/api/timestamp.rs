@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::api::device::Device;
 use crate::backend::Stamp;
-use crate::device::Device;
 use crate::error::{Result, refuse};
 
 /// A place where a list writes the device's time. Read it after a later signal of that list.

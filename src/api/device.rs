@@ -7,20 +7,20 @@ use std::time::Duration;
 
 use bytemuck::Pod;
 
+use crate::api::buffer::Buffer;
+use crate::api::in_flight::Registry;
+use crate::api::list::{ComputeList, CopyList};
+use crate::api::platform::Platform;
+use crate::api::program::Program;
+use crate::api::queue::{ComputeQueue, CopyQueue, Queue, QueueOptions};
+use crate::api::signal::Signal;
+use crate::api::timeline::Timeline;
+use crate::api::timestamp::Timestamp;
+use crate::backend::submitter::Submitter;
 use crate::backend::{self, Kind};
-use crate::buffer::Buffer;
 use crate::error::{Error, Result, refuse};
-use crate::in_flight::Registry;
 use crate::info::{DeviceInfo, Memory};
-use crate::list::{ComputeList, CopyList};
-use crate::platform::Platform;
-use crate::program::Program;
-use crate::queue::{ComputeQueue, CopyQueue, Queue, QueueOptions};
-use crate::signal::Signal;
 use crate::staging::Stager;
-use crate::tap::Tap;
-use crate::timeline::Timeline;
-use crate::timestamp::Timestamp;
 
 /// A list's last signal lands just before the fence that releases its buffers, so an allocation
 /// that fails gives each queue this long to catch up.
@@ -32,7 +32,7 @@ pub struct Device(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
     pub stager: Stager,
-    pub tap: Arc<Tap>,
+    pub submitter: Arc<Submitter>,
     pub backend: Arc<dyn backend::Device>,
     pub index: usize,
     pub platform: Platform,
@@ -41,8 +41,14 @@ pub(crate) struct Shared {
 impl Device {
     pub(crate) fn new(platform: Platform, index: usize, backend: Box<dyn backend::Device>) -> Self {
         let backend: Arc<dyn backend::Device> = backend.into();
-        let tap = Arc::new(Tap::new(backend.clone()));
-        Self(Arc::new(Shared { stager: Stager::new(&tap), tap, backend, index, platform }))
+        let submitter = Arc::new(Submitter::new(backend.clone()));
+        Self(Arc::new(Shared {
+            stager: Stager::new(&submitter),
+            submitter,
+            backend,
+            index,
+            platform,
+        }))
     }
 
     /// Opens the device called `amd:N`, `cuda:N` or `sim:N`.

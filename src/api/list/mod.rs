@@ -8,13 +8,13 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use crate::api::device::Device;
+use crate::api::signal::Signal;
+use crate::api::timeline::{Point, Timeline};
+use crate::api::timestamp::Timestamp;
+use crate::backend::recording::{Command, Recording};
 use crate::backend::{Encoder, Kind};
-use crate::device::Device;
 use crate::error::{Error, Result, refuse};
-use crate::recording::{Command, Recording};
-use crate::signal::Signal;
-use crate::timeline::{Point, Timeline};
-use crate::timestamp::Timestamp;
 use holds::Holds;
 
 /// The most words that one call of [`List::raw_packets`] takes: a quarter of the smallest ring.

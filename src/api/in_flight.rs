@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use crate::backend::{Fence, Hold, HoldSet};
-use crate::sync::lock;
+use crate::host::sync::lock;
 
 /// The unfinished submissions of one queue.
 pub(crate) struct InFlight {

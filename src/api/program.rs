@@ -3,13 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::api::buffer::Buffer;
+use crate::api::device::Device;
+use crate::backend::grid::Grid;
+use crate::backend::recording::{Function, Signature};
 use crate::backend::{self, Module};
-use crate::buffer::Buffer;
-use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::grid::Grid;
 use crate::info::Memory;
-use crate::recording::{Function, Signature};
 
 /// A code object in a device's memory. Clones refer to the same one.
 #[derive(Clone)]

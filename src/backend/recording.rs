@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use crate::grid::Grid;
+use crate::backend::grid::Grid;
 
 /// Holds most kernels' arguments.
 const SHORT_SPAN: usize = 64;

@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use crate::backend::recording::{Command, Recording};
 use crate::backend::{Device, Encoder, Fence, Hold, Kind, Queue, Stamp};
 use crate::error::Result;
-use crate::recording::{Command, Recording};
-use crate::sync::lock;
+use crate::host::sync::lock;
 
 /// After this many, work runs unobserved. A trace of that size takes about 150 MB.
 pub(crate) const MOST_EVENTS: usize = 1_000_000;
@@ -34,7 +34,7 @@ pub(crate) struct Work {
     pub bytes: Option<u64>,
 }
 
-/// What was seen while a tap was on.
+/// What was seen while a submitter was on.
 #[derive(Default)]
 pub(crate) struct Log {
     /// With the device's times of its start and its end.
@@ -44,7 +44,7 @@ pub(crate) struct Log {
 }
 
 /// One for each device.
-pub(crate) struct Tap {
+pub(crate) struct Submitter {
     is_on: AtomicBool,
     state: Mutex<State>,
     device: Arc<dyn Device>,
@@ -68,7 +68,7 @@ struct Submission {
     _commands: Option<Hold>,
 }
 
-impl Tap {
+impl Submitter {
     pub fn new(device: Arc<dyn Device>) -> Self {
         Self { is_on: AtomicBool::new(false), state: Mutex::default(), device }
     }
@@ -229,7 +229,7 @@ fn collect(submissions: &mut VecDeque<Submission>, log: &mut Log) {
     }
 }
 
-impl Drop for Tap {
+impl Drop for Submitter {
     fn drop(&mut self) {
         let State { log, unfinished, .. } = &mut *lock(&self.state);
         unfinished.values_mut().for_each(|submissions| collect(submissions, log));

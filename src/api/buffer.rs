@@ -7,12 +7,12 @@ use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
 
+use crate::api::device::{Device, Shared};
 use crate::backend::{Allocation, Pageable};
-use crate::device::{Device, Shared};
 use crate::error::{Error, Result, refuse};
+use crate::host::sync::lock;
 use crate::info::Memory;
 use crate::staging::{Layout, LoadReport, Origin, Source, shared_copy};
-use crate::sync::lock;
 
 /// A run of bytes that a GPU can reach. Clones and slices refer to the same memory, which is freed
 /// when they, and all lists and submitted work that name it, are gone.

@@ -4,10 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::api::device::Device;
 use crate::backend::Word;
-use crate::device::Device;
+use crate::backend::recording::Mark;
 use crate::error::{Result, refuse};
-use crate::recording::Mark;
 
 /// A number that queues and the host set, and wait to see reach a value.
 ///

@@ -1,10 +1,10 @@
 //! The verbs of a copy list.
 
 use super::{CopyList, Place};
-use crate::buffer::Buffer;
+use crate::api::buffer::Buffer;
+use crate::backend::recording::Command;
 use crate::error::{Result, refuse};
 use crate::info::Memory;
-use crate::recording::Command;
 
 /// A recorded copy, for [`CopyList::patch_copy`].
 #[derive(Clone, Copy, Debug)]

@@ -1,5 +1,9 @@
 //! What a backend provides. The API above it has checked every argument.
 
+pub mod grid;
+pub mod recording;
+pub mod submitter;
+
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -8,9 +12,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use crate::error::Result;
-use crate::info::{DeviceInfo, Listing, Memory};
-use crate::recording::{Command, Function, Mark, Recording};
+use crate::error::{Error, Result};
+use crate::info::{DeviceInfo, Memory};
+use recording::{Command, Function, Mark, Recording};
 
 /// For a kernel whose stack the compiler could not bound, unless the user names a size.
 pub(crate) const DEFAULT_STACK_BYTES: u32 = 8192;
@@ -41,6 +45,22 @@ impl Kind {
         let role = if self == Self::Compute { "compute" } else { "copy" };
         format!("{device} {role} queue {}", QUEUES.fetch_add(1, Ordering::Relaxed))
     }
+}
+
+/// A GPU that a platform can see, whether or not it can be used.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Listing {
+    /// The name that opens it, such as `amd:0`.
+    pub name: String,
+    /// Its instruction set, such as `gfx1100`.
+    pub target: String,
+    /// Its place on the PCI bus, such as `0000:03:00.0`.
+    pub pci_address: String,
+    /// Whether it is simulated.
+    pub is_virtual: bool,
+    /// Why it cannot be opened, where that is known without trying.
+    pub problem: Option<Error>,
 }
 
 /// Finds and opens the devices of one kind.

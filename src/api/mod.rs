@@ -1,0 +1,16 @@
+//! The public objects. This layer checks every argument once and owns all lifetimes, so a backend
+//! does neither.
+
+pub mod args;
+pub mod buffer;
+pub mod device;
+mod in_flight;
+pub mod list;
+#[cfg(doctest)]
+mod misuse;
+pub mod platform;
+pub mod program;
+pub mod queue;
+pub mod signal;
+pub mod timeline;
+pub mod timestamp;

@@ -1,0 +1,18 @@
+//! What only the `hcq` command and this package's tests need. None of it is part of the API, and
+//! any of it may change.
+
+/// The benchmarks.
+#[cfg(feature = "cli")]
+pub mod bench {
+    pub use crate::bench::*;
+}
+
+/// The loader's own view of a code object.
+pub mod loader {
+    pub use crate::code_object::loader::*;
+}
+
+/// How much of a file is cached, and how to drop it from the cache.
+pub mod page_cache {
+    pub use crate::host::page_cache::{evict, resident_bytes};
+}

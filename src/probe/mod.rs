@@ -1,0 +1,4 @@
+//! The built-in kernels and test patterns with which hcq exercises a GPU.
+
+pub mod kernels;
+pub mod pattern;
