@@ -3,6 +3,7 @@
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
 
 typedef unsigned int u32;
+typedef half f16x8 __attribute__((ext_vector_type(8)));
 typedef half f16x16 __attribute__((ext_vector_type(16)));
 typedef float f32x8 __attribute__((ext_vector_type(8)));
 
@@ -53,6 +54,24 @@ kernel void tiled_product(global float *c, global const float *a, global const f
 }
 
 // In groups of 16 x 2: one wave to a tile, whose factors it narrows to f16.
+#ifdef __GFX12__
+// Each half of the wave holds half of the factors' elements, and eight rows of the result.
+kernel void wmma_product(global float *c, global const float *a, global const float *b, u32 n) {
+  f32x8 sums = 0;
+  for (u32 tile = 0; tile < n; tile += 16) {
+    u32 first = tile + 8 * Y;
+    f16x8 row, column;
+    for (u32 k = 0; k < 8; k++) {
+      row[k] = a[(GROUP_Y * 16 + X) * n + first + k];
+      column[k] = b[(first + k) * n + GROUP_X * 16 + X];
+    }
+    sums = __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(row, column, sums);
+  }
+  for (u32 i = 0; i < 8; i++) {
+    c[(GROUP_Y * 16 + 8 * Y + i) * n + GROUP_X * 16 + X] = sums[i];
+  }
+}
+#else
 kernel void wmma_product(global float *c, global const float *a, global const float *b, u32 n) {
   f32x8 sums = 0;
   for (u32 first = 0; first < n; first += 16) {
@@ -67,3 +86,4 @@ kernel void wmma_product(global float *c, global const float *a, global const fl
     c[(GROUP_Y * 16 + 2 * i + Y) * n + GROUP_X * 16 + X] = sums[i];
   }
 }
+#endif

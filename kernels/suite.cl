@@ -5,7 +5,7 @@ typedef unsigned int u32;
 typedef unsigned long u64;
 typedef u32 u32x4 __attribute__((ext_vector_type(4)));
 
-// From code object v5 on these come from the hidden arguments, which the driver must fill (L13, L14).
+// From code object v5 on, these come from hidden arguments, which the driver fills in (L13, L14).
 static u32 group_count(u32 axis) {
   return ((constant u32 *)__builtin_amdgcn_implicitarg_ptr())[axis];
 }
@@ -94,7 +94,15 @@ kernel void copy_bytes(global u32x4 *to, global const u32x4 *from, u64 bytes) {
 
 // The two below are for the destructive tests.
 
-kernel void trap(void) { __builtin_trap(); }
+kernel void trap(void) {
+#ifdef __GFX12__
+  // Linux's handler steps over the trap on RDNA4 (N12). The compiler puts no s_endpgm after
+  // __builtin_trap(), so the wave would run on into the next kernel.
+  __asm__ volatile("s_trap 2");
+#else
+  __builtin_trap();
+#endif
+}
 
 // Runs for as long as the word is 0.
 kernel void spin(global volatile const u32 *word) {

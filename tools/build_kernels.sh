@@ -1,24 +1,43 @@
 #!/usr/bin/env bash
-# Builds the AMD code objects in kernels/ from the OpenCL sources beside them.
-# With --check, fails instead if a committed object differs. Needs Debian's clang-19 and lld-19.
+# Builds each kernels/NAME.cl into NAME.hsaco for gfx11 and NAME.gfx12.hsaco for gfx12.
+# With --check, fails instead if a committed object differs.
+# Needs Debian's clang-19, lld-19, llvm-19 and llvm-22.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+mode=${1:-}
 built=$(mktemp -d)
 trap 'rm -rf "$built"' EXIT
 
-for source in kernels/*.cl; do
-  object=$(basename "$source" .cl).hsaco
-  # Generic code runs on every supported chip. It needs v6, of which clang 19 always warns.
-  target=(-mcpu=gfx11-generic -mcode-object-version=6 -Wno-error)
-  [ "$object" != interpreter_bench.hsaco ] || target=(-mcpu=gfx1100 -mcode-object-version=5)
-  # Without -fno-ident, every rebuild of the compiler's package would change the bytes.
+# Without -fno-ident, every rebuild of the compiler's package would change the bytes.
+compile() {
   clang-19 -x cl -cl-std=CL2.0 -cl-no-stdinc -target amdgcn-amd-amdhsa -nogpulib \
-    -O2 -Wall -Werror "${target[@]}" -fno-ident -c "$source" -o "$built/unlinked.o"
+    -O2 -Wall -Werror -fno-ident -c "$@"
+}
+
+# Links $built/unlinked.o into the object of this name.
+deliver() {
   ld.lld-19 -shared "$built/unlinked.o" -o "$built/linked"
-  llvm-objcopy-19 --remove-section=.comment "$built/linked" "$built/$object"
-  if [ "${1:-}" = --check ]; then
-    cmp "$built/$object" "kernels/$object"
+  llvm-objcopy-19 --remove-section=.comment "$built/linked" "$built/$1"
+  if [ "$mode" = --check ]; then
+    cmp "$built/$1" "kernels/$1"
   else
-    install -m 644 "$built/$object" "kernels/$object"
+    install -m 644 "$built/$1" "kernels/$1"
   fi
+}
+
+# Generic code runs on every chip of a family. It needs v6, of which clang 19 always warns.
+generic=(-mcode-object-version=6 -Wno-error)
+
+for source in kernels/*.cl; do
+  name=$(basename "$source" .cl)
+  gfx11=(-mcpu=gfx11-generic "${generic[@]}")
+  [ "$name" != interpreter_bench ] || gfx11=(-mcpu=gfx1100 -mcode-object-version=5)
+  compile "${gfx11[@]}" "$source" -o "$built/unlinked.o"
+  deliver "$name.hsaco"
+
+  # RDNA4 can read a stale SGPR unless the code has an s_wait_alu before the read. LLVM 19 does not
+  # insert all of those, so LLVM 22 generates the machine code.
+  compile -mcpu=gfx12-generic "${generic[@]}" -emit-llvm "$source" -o "$built/bitcode"
+  llc-22 -O2 -mcpu=gfx12-generic -filetype=obj "$built/bitcode" -o "$built/unlinked.o"
+  deliver "$name.gfx12.hsaco"
 done

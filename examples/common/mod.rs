@@ -24,6 +24,9 @@ pub fn open() -> Result<Device> {
 pub fn kernel(gpu: &Device, name: &str) -> Result<Kernel> {
     let object: &[u8] = match gpu.info().vendor {
         Vendor::Nvidia => include_bytes!("../../kernels/examples.ptx"),
+        _ if gpu.info().target.starts_with("gfx12") => {
+            include_bytes!("../../kernels/examples.gfx12.hsaco")
+        }
         _ => include_bytes!("../../kernels/examples.hsaco"),
     };
     gpu.load(object)?.kernel(name)

@@ -28,8 +28,11 @@ pub enum Error {
         /// The targets in the file.
         found: Vec<String>,
     },
-    /// The target that was asked for is not a gfx11 processor.
-    #[error("cannot load code for {target:?}; only gfx11 processors such as gfx1100 are supported")]
+    /// The target that was asked for is neither an RDNA3 nor an RDNA4 processor.
+    #[error(
+        "cannot load code for {target:?}; only gfx11 processors such as gfx1100 are supported, \
+         and gfx1200 and gfx1201"
+    )]
     #[non_exhaustive]
     UnsupportedTarget {
         /// The target that was asked for.

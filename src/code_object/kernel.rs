@@ -146,11 +146,6 @@ impl KernelInfo {
         self.launch.properties.contains(Properties::DYNAMIC_STACK)
     }
 
-    /// The end of the code that is fetched before a wave starts (L10).
-    pub(super) fn prefetch_end(&self) -> u64 {
-        self.launch.entry_offset + u64::from(bits(self.launch.rsrc3, 9, 4)) * 128
-    }
-
     /// Reads the kernel whose descriptor is at `offset`, or says why it cannot be launched.
     ///
     /// In assembly the descriptor and the metadata are written apart and can disagree on a size.
@@ -231,7 +226,14 @@ impl KernelInfo {
         if descriptor.kernarg_preload != 0 {
             return Err(format!("it asks for preloaded arguments, which {name} lacks"));
         }
-        // P7: the declared count may exceed the enabled one.
+        // A wave in that mode ignores RSRC1's count of VGPRs and must allocate its own, which needs
+        // a set-up of the queue that hcq does not make (N3).
+        if family.has_dynamic_vgprs && bits(self.launch.rsrc2, 6, 6) != 0 {
+            return Err(format!(
+                "it sets bit 6 of RSRC2, which turns on dynamic VGPR allocation on {name}"
+            ));
+        }
+        // The compiler may declare more user SGPRs than it enables, as padding (P7).
         let (declared, enabled) =
             (bits(self.launch.rsrc2, 5, 1), self.launch.properties.user_sgprs());
         at_most(declared, MAX_USER_SGPRS, "user SGPRs")?;

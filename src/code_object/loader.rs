@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 pub use super::args::{HiddenArg, HiddenKind};
 use super::container::{self, Entry};
-pub use super::family::{Family, GFX11};
+pub use super::family::{Family, GFX11, GFX12};
 use super::image::{Image, PAGE};
 pub use super::kernel::{LaunchInfo, Properties};
 use super::unit::Unit;
@@ -74,8 +74,10 @@ impl CodeObject {
         {
             return Err(error.clone());
         }
-        // L10: instruction prefetch faults on an unmapped page.
-        let prefetched = object.kernels.iter().map(KernelInfo::prefetch_end);
+        // The GPU fetches ahead of a wave and faults on an unmapped page, so the image covers what
+        // each kernel prefetches, and one page more (L10).
+        let launches = object.kernels.iter().map(|kernel| &kernel.launch);
+        let prefetched = launches.map(|one| family.prefetch_end(one.entry_offset, one.rsrc3));
         let end = prefetched.fold(object.image.size(), u64::max);
         object.size = (end.next_multiple_of(PAGE) + PAGE) as usize;
         Ok(object)

@@ -3,6 +3,7 @@
 mod cases;
 mod containers;
 mod damage;
+mod families;
 mod invariants;
 mod kernels;
 mod refusals;
