@@ -6,7 +6,8 @@ use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::process::ExitCode;
 
 use comfy_table::{CellAlignment, Table, presets};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::json;
 
 /// Why a command did not succeed.
 #[derive(Debug)]
@@ -42,9 +43,13 @@ impl Output {
     }
 
     /// Prints the JSON form.
-    pub fn object(&self, object: &Value) -> Result<(), Failure> {
+    pub fn object(&self, object: &impl Serialize) -> Result<(), Failure> {
         let is_due = self.json && !self.has_object.replace(true);
-        if is_due { print(format_args!("{object:#}")) } else { Ok(()) }
+        if !is_due {
+            return Ok(());
+        }
+        let text = serde_json::to_string_pretty(object);
+        print(text.map_err(|error| Failure::Error(format!("cannot write JSON: {error}")))?)
     }
 
     pub fn fail(&self, failure: &Failure) -> ExitCode {
