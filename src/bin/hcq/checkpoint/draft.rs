@@ -14,7 +14,7 @@ pub struct Draft {
     pub file: File,
     path: PathBuf,
     replace: bool,
-    /// Only where the file cannot be nameless. Then a process that is killed leaves it behind.
+    /// A temporary name, for file systems without `O_TMPFILE`. A killed process leaves it behind.
     working_name: Option<TempPath>,
 }
 
@@ -27,7 +27,7 @@ impl Draft {
             Ok(_) if !replace => return Err(ErrorKind::AlreadyExists.into()),
             Ok(_) => Some(fs::metadata(path)?),
         };
-        // A link stays, and what it leads to is replaced.
+        // A symbolic link is kept, and the file that it points to is replaced.
         let path = if old.is_some() { path.canonicalize()? } else { std::path::absolute(path)? };
         if path.as_os_str().as_encoded_bytes().ends_with(b"/") {
             return Err(io::Error::other("it names a folder"));
@@ -70,7 +70,7 @@ fn folder_of(absolute: &Path) -> &Path {
     absolute.parent().unwrap_or(absolute)
 }
 
-/// Leads to an open file even if it has no name.
+/// A path that opens `file` again, even if it has no name.
 pub fn path_to(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }

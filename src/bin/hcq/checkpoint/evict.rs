@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use hcq::checkpoint::{Cause, Checkpoint};
 use hcq::internal::page_cache;
-use serde_json::json;
+use serde::Serialize;
 
 use crate::output::{self, Failure, Output};
 
@@ -19,6 +19,21 @@ const PAUSE: Duration = Duration::from_millis(50);
 pub struct Options {
     /// Any file, an index of shards, or a model's folder
     path: PathBuf,
+}
+
+#[derive(Serialize)]
+struct Report {
+    evicted: bool,
+    files: Vec<EvictedFile>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+}
+
+#[derive(Serialize)]
+struct EvictedFile {
+    path: String,
+    /// `None` if Linux does not tell.
+    resident_bytes: Option<u64>,
 }
 
 pub fn run(options: &Options, output: &Output) -> Result<(), Failure> {
@@ -39,17 +54,20 @@ pub fn run(options: &Options, output: &Output) -> Result<(), Failure> {
                 problems.push(format!("cannot confirm that {path:?} is evicted: {error}"))
             }
         }
-        files.push(json!({ "path": path.to_string_lossy(), "resident_bytes": resident.ok() }));
+        files.push(EvictedFile {
+            path: path.to_string_lossy().into(),
+            resident_bytes: resident.ok(),
+        });
     }
-    let mut report = json!({ "evicted": problems.is_empty(), "files": files });
     if problems.is_empty() {
-        return output.object(&report);
+        return output.object(&Report { evicted: true, files, error: None });
     }
-    report["error"] = problems.join("\n").into();
+    let report = Report { evicted: false, files, error: Some(problems.join("\n")) };
     problems.iter().for_each(output::error);
     output.object(&report).and(Err(Failure::Reported))
 }
 
+/// The files of the checkpoint at `path`, or `path` itself if it is some other file.
 fn files_of(path: &Path) -> Result<Vec<PathBuf>, Failure> {
     let is_about_shards = |error: &hcq::checkpoint::Error| {
         error.path != path || matches!(error.cause, Cause::MissingShards(_))
@@ -71,7 +89,7 @@ fn open(path: &Path) -> io::Result<File> {
     File::open(path)
 }
 
-/// Returns the bytes that stay.
+/// Returns the number of bytes that are still in the page cache afterwards.
 fn evict(file: &File) -> io::Result<u64> {
     for _ in 0..RETRIES {
         if page_cache::evict(file)? == 0 {

@@ -1,11 +1,12 @@
 //! `hcq checkpoint list`
 
+use std::borrow::Cow;
 use std::path::PathBuf;
 
 use hcq::checkpoint::{Checkpoint, TensorInfo};
-use serde_json::{Map, Value, json};
+use serde::Serialize;
 
-use super::{counted, report_skipped};
+use super::{ByName, SkippedTensor, counted, report_skipped};
 use crate::output::{self, Failure, Output, printable};
 
 #[derive(clap::Args)]
@@ -14,16 +15,36 @@ pub struct Options {
     path: PathBuf,
 }
 
+#[derive(Serialize)]
+struct Report<'a> {
+    files: Vec<Cow<'a, str>>,
+    bytes: usize,
+    tensors: ByName<&'a str, ListedTensor<'a>>,
+    skipped: Vec<SkippedTensor<'a>>,
+}
+
+#[derive(Serialize)]
+struct ListedTensor<'a> {
+    dtype: &'static str,
+    shape: &'a [usize],
+    bytes: usize,
+    extent: Option<Extent>,
+}
+
+#[derive(Serialize)]
+struct Extent {
+    file: usize,
+    offset: u64,
+}
+
 pub fn run(options: &Options, output: &Output) -> Result<(), Failure> {
     let checkpoint = Checkpoint::open(&options.path)?;
     let (tensors, bytes) = (checkpoint.tensors(), checkpoint.bytes());
     let files: Vec<_> = checkpoint.paths().map(|path| path.to_string_lossy()).collect();
     let skipped = report_skipped(&checkpoint);
     if output.json {
-        let tensors: Map<_, _> = tensors.iter().map(member).collect();
-        let report =
-            json!({ "files": files, "bytes": bytes, "tensors": tensors, "skipped": skipped });
-        return output.object(&report);
+        let tensors = ByName(tensors.iter().map(member).collect());
+        return output.object(&Report { files, bytes, tensors, skipped });
     }
     let header = ["name", "dtype", "shape", "bytes"];
     output.text(output::table(&header, &[3], tensors.iter().map(row)))?;
@@ -39,11 +60,8 @@ fn row(tensor: &TensorInfo) -> Vec<String> {
     vec![printable(tensor.name()), dtype, shape, tensor.bytes().to_string()]
 }
 
-fn member(tensor: &TensorInfo) -> (String, Value) {
-    let extent = tensor.extent().map(|at| json!({ "file": at.file, "offset": at.offset }));
+fn member(tensor: &TensorInfo) -> (&str, ListedTensor<'_>) {
+    let extent = tensor.extent().map(|at| Extent { file: at.file, offset: at.offset });
     let (dtype, shape, bytes) = (tensor.dtype().name(), tensor.shape(), tensor.bytes());
-    (
-        tensor.name().into(),
-        json!({ "dtype": dtype, "shape": shape, "bytes": bytes, "extent": extent }),
-    )
+    (tensor.name(), ListedTensor { dtype, shape, bytes, extent })
 }

@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 use clap::builder::RangedU64ValueParser;
 use hcq::checkpoint::{Checkpoint, LoadOptions, Progress, Tensor, Tensors};
 use hcq::{Device, Error, LoadReport, Memory};
-use serde_json::{Map, Value, json};
+use serde::Serialize;
 use sha2::{Digest, Sha256};
 
+use super::{ByName, SkippedTensor};
 use crate::choice::{self, DeviceChoice};
 use crate::output::{self, Failure, Output, printable};
 
@@ -37,10 +38,38 @@ pub struct Options {
     repeat: u32,
 }
 
-/// From opening the checkpoint until its tensors have arrived.
+/// One load, timed from opening the checkpoint until its tensors have arrived.
 struct Timed {
     time: Duration,
     report: LoadReport,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    device: &'a str,
+    r#virtual: bool,
+    bytes: u64,
+    loads: Vec<LoadRow>,
+    peak_host_bytes: Option<u64>,
+    skipped: Vec<SkippedTensor<'a>>,
+    tensors: ByName<&'a str, LoadedTensor<'a>>,
+}
+
+#[derive(Serialize)]
+struct LoadRow {
+    time_ns: u64,
+    cached_bytes: u64,
+    direct_bytes: u64,
+    buffered_bytes: u64,
+    converted_bytes: u64,
+}
+
+#[derive(Serialize)]
+struct LoadedTensor<'a> {
+    dtype: &'static str,
+    shape: &'a [usize],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sha256: Option<String>,
 }
 
 pub fn run(options: &Options, output: &Output) -> Result<(), Failure> {
@@ -70,14 +99,15 @@ pub fn run(options: &Options, output: &Output) -> Result<(), Failure> {
         }
     }
     loads.iter().try_for_each(|load| output.text(load.describe(all.len())))?;
-    let report = json!({
-        "bytes": tensors.report().wanted_bytes,
-        "loads": loads.iter().map(Timed::to_json).collect::<Vec<_>>(),
-        "peak_host_bytes": peak_host_bytes(),
-        "skipped": skipped,
-        "tensors": all.into_iter().map(entry).collect::<Map<_, _>>(),
-    });
-    output.object(&choice::labelled(&device, report))
+    output.object(&Report {
+        device: &device.info().name,
+        r#virtual: device.info().is_virtual,
+        bytes: tensors.report().wanted_bytes,
+        loads: loads.iter().map(Timed::row).collect(),
+        peak_host_bytes: peak_host_bytes(),
+        skipped,
+        tensors: ByName(all.into_iter().map(member).collect()),
+    })
 }
 
 fn load(checkpoint: &Checkpoint, device: &Device, options: &Options) -> Result<Tensors, Failure> {
@@ -96,6 +126,7 @@ fn load(checkpoint: &Checkpoint, device: &Device, options: &Options) -> Result<T
     })
 }
 
+/// Runs `work`, and meanwhile shows its progress if standard error is a terminal.
 fn watching<T>(progress: &Progress, work: impl FnOnce() -> T) -> T {
     if !std::io::stderr().is_terminal() {
         return work();
@@ -126,12 +157,8 @@ fn sha256(tensor: &Tensor) -> hcq::Result<String> {
     Ok(hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
 }
 
-fn entry((tensor, digest): (&Tensor, Option<String>)) -> (String, Value) {
-    let mut entry = json!({ "dtype": tensor.dtype().to_string(), "shape": tensor.shape() });
-    if let Some(digest) = digest {
-        entry["sha256"] = digest.into();
-    }
-    (tensor.name().into(), entry)
+fn member((tensor, sha256): (&Tensor, Option<String>)) -> (&str, LoadedTensor<'_>) {
+    (tensor.name(), LoadedTensor { dtype: tensor.dtype().name(), shape: tensor.shape(), sha256 })
 }
 
 impl Timed {
@@ -152,14 +179,11 @@ impl Timed {
         format!("{tensors}, {size} in {seconds:.3} s ({rate:.2} GB/s){routes}")
     }
 
-    fn to_json(&self) -> Value {
-        json!({
-            "time_ns": self.time.as_nanos() as u64,
-            "cached_bytes": self.report.cached_bytes,
-            "direct_bytes": self.report.direct_bytes,
-            "buffered_bytes": self.report.buffered_bytes,
-            "converted_bytes": self.report.converted_bytes,
-        })
+    fn row(&self) -> LoadRow {
+        let LoadReport { cached_bytes, direct_bytes, buffered_bytes, converted_bytes, .. } =
+            self.report;
+        let time_ns = self.time.as_nanos() as u64;
+        LoadRow { time_ns, cached_bytes, direct_bytes, buffered_bytes, converted_bytes }
     }
 }
 
@@ -171,7 +195,7 @@ fn amount(bytes: u64) -> String {
     }
 }
 
-/// The most that this process has had resident.
+/// This process's peak resident set size.
 fn peak_host_bytes() -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;

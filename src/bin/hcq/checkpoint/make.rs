@@ -6,16 +6,16 @@ use std::path::PathBuf;
 
 use clap::builder::RangedU64ValueParser;
 use nix::sys::statvfs::fstatvfs;
-use serde_json::{Map, json};
+use serde::Serialize;
 
-use super::counted;
 use super::draft::{Draft, path_to};
+use super::{ByName, counted};
 use crate::output::{self, Failure, Output};
 use crate::size;
 
 const ELEMENT_BYTES: usize = 2;
 const DEFAULT_TENSORS: usize = 64;
-/// The header of this many stays within what the safetensors library reads.
+/// With this many tensors, the header still fits the size limit of the safetensors library.
 const MOST_TENSORS: u64 = 500_000;
 const COLUMNS: usize = 4096;
 const CHUNK_BYTES: usize = 4 << 20;
@@ -39,6 +39,21 @@ pub struct Options {
     force: bool,
 }
 
+#[derive(Serialize)]
+struct Report<'a> {
+    path: &'a str,
+    bytes: usize,
+    tensors: usize,
+}
+
+/// A member of a safetensors header.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Member {
+    Metadata { format: &'static str },
+    Tensor { dtype: &'static str, shape: Vec<usize>, data_offsets: [usize; 2] },
+}
+
 pub fn run(options: &Options, output: &Output) -> Result<(), Failure> {
     let path = &options.file;
     let plan = Plan::new(options.size, options.tensors)?;
@@ -51,15 +66,15 @@ pub fn run(options: &Options, output: &Output) -> Result<(), Failure> {
     let (bytes, tensors) = (plan.bytes(), plan.tensors);
     let size = size::exact(bytes as u64);
     output.text(format_args!("wrote {path:?}: {}, {size} of BF16", counted(tensors, "tensor")))?;
-    output.object(&json!({ "path": path.to_string_lossy(), "bytes": bytes, "tensors": tensors }))
+    output.object(&Report { path: &path.to_string_lossy(), bytes, tensors })
 }
 
-/// A checkpoint that is gone once the file is closed, and a path to it.
+/// Writes a checkpoint that is deleted when the file is closed. Returns the file and a path to it.
 pub fn temporary(size: usize) -> Result<(File, PathBuf), Failure> {
     let plan = Plan::new(size, None)?;
     let file = match std::env::var_os("TMPDIR") {
         Some(_) => tempfile::tempfile(),
-        // /tmp often lives in memory, where nothing is cold.
+        // /tmp is often a tmpfs, whose files cannot be evicted for a cold measurement.
         None => tempfile::tempfile_in("/var/tmp").or_else(|_| tempfile::tempfile()),
     };
     let file = file.and_then(|file| plan.write(&file).map(|()| file)).map_err(|error| {
@@ -91,10 +106,10 @@ impl Plan {
         self.elements * ELEMENT_BYTES
     }
 
-    /// With its length before it, and padded to 8 bytes as the safetensors library does.
-    fn header(&self) -> Vec<u8> {
-        let (mut header, mut end) = (Map::new(), 0);
-        header.insert("__metadata__".into(), json!({ "format": "pt" }));
+    /// The JSON header with its length before it, padded to 8 bytes as safetensors pads it.
+    fn header(&self) -> io::Result<Vec<u8>> {
+        let mut members = vec![("__metadata__".into(), Member::Metadata { format: "pt" })];
+        let mut end = 0;
         for index in 0..self.tensors {
             let count =
                 self.elements / self.tensors + usize::from(index < self.elements % self.tensors);
@@ -103,20 +118,20 @@ impl Plan {
             } else {
                 vec![count]
             };
-            let offsets = [end, end + count * ELEMENT_BYTES];
-            end = offsets[1];
-            let entry = json!({ "dtype": "BF16", "shape": shape, "data_offsets": offsets });
-            header.insert(format!("layers.{index}.weight"), entry);
+            let data_offsets = [end, end + count * ELEMENT_BYTES];
+            end = data_offsets[1];
+            let tensor = Member::Tensor { dtype: "BF16", shape, data_offsets };
+            members.push((format!("layers.{index}.weight"), tensor));
         }
-        let mut text = serde_json::Value::Object(header).to_string().into_bytes();
+        let mut text = serde_json::to_vec(&ByName(members))?;
         text.resize(text.len().next_multiple_of(8), b' ');
-        [&(text.len() as u64).to_le_bytes()[..], &text].concat()
+        Ok([&(text.len() as u64).to_le_bytes()[..], &text].concat())
     }
 
     fn write(&self, mut file: &File) -> io::Result<()> {
         let total = self.bytes();
         require_room(file, total as u64)?;
-        file.write_all(&self.header())?;
+        file.write_all(&self.header()?)?;
         let (mut random, mut words) = (fastrand::Rng::new(), vec![0u64; CHUNK_BYTES / 8]);
         for done in (0..total).step_by(CHUNK_BYTES) {
             output::progress(format_args!("writing, {:.0}%", done as f64 * 100.0 / total as f64));

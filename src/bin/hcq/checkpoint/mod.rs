@@ -7,7 +7,7 @@ mod load;
 pub mod make;
 
 use hcq::checkpoint::{Checkpoint, Skipped};
-use serde_json::{Value, json};
+use serde::{Serialize, Serializer};
 
 use crate::output::{self, Failure, Output, printable};
 
@@ -32,8 +32,23 @@ pub fn run(action: &Action, output: &Output) -> Result<(), Failure> {
     }
 }
 
-/// Warns of what is left out of the tensors, and returns the same as JSON.
-fn report_skipped(checkpoint: &Checkpoint) -> Value {
+/// A JSON object whose keys are names, and stay in the order that they are given in.
+struct ByName<K, V>(Vec<(K, V)>);
+
+impl<K: Serialize, V: Serialize> Serialize for ByName<K, V> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(name, value)| (name, value)))
+    }
+}
+
+#[derive(Serialize)]
+struct SkippedTensor<'a> {
+    name: &'a str,
+    reason: &'a str,
+}
+
+/// Warns of what is left out of the tensors, and returns the same list for the JSON report.
+fn report_skipped(checkpoint: &Checkpoint) -> Vec<SkippedTensor<'_>> {
     const MOST_WARNINGS: usize = 10;
     let skipped = checkpoint.skipped();
     for Skipped { name, reason, .. } in skipped.iter().take(MOST_WARNINGS) {
@@ -42,7 +57,7 @@ fn report_skipped(checkpoint: &Checkpoint) -> Value {
     if let Some(rest @ 1..) = skipped.len().checked_sub(MOST_WARNINGS) {
         output::warn(format_args!("skipped {rest} more, which --json lists"));
     }
-    skipped.iter().map(|one| json!({ "name": one.name, "reason": one.reason })).collect()
+    skipped.iter().map(|one| SkippedTensor { name: &one.name, reason: &one.reason }).collect()
 }
 
 /// Such as "1 tensor" and "2 tensors".
