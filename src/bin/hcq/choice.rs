@@ -1,7 +1,7 @@
 //! Which devices a command runs on, and how they are labelled.
 
 use hcq::{Device, Error, Platform};
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use crate::output::Failure;
 
@@ -66,12 +66,17 @@ pub fn heading(device: &Device) -> String {
 }
 
 /// A JSON report: the device's labels, then the members of `body`.
-pub fn labelled(device: &Device, body: Value) -> Value {
-    let mut report = json!({ "device": device.info().name, "virtual": device.info().is_virtual });
-    if let (Some(report), Value::Object(body)) = (report.as_object_mut(), body) {
-        report.extend(body);
-    }
-    report
+#[derive(Serialize)]
+pub struct Labelled<T> {
+    pub device: String,
+    #[serde(rename = "virtual")]
+    pub is_virtual: bool,
+    #[serde(flatten)]
+    pub body: T,
+}
+
+pub fn labelled<T>(device: &Device, body: T) -> Labelled<T> {
+    Labelled { device: device.info().name.clone(), is_virtual: device.info().is_virtual, body }
 }
 
 /// A failure of a device. A virtual GPU adds what it saw, which is more than a card tells.

@@ -1,9 +1,16 @@
-//! A file that a command writes at its end, beside what it prints.
+//! The files that a command writes beside what it prints. A full disk leaves an old one as it was.
+//!
+//! They are written in place, as `cp` does, so that links, owners, pipes and a container's bind
+//! mounts keep working.
 
 use std::fs::{self, File, OpenOptions};
-use std::io;
+use std::io::{self, Read, Seek};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{FallocateFlags, fallocate};
+use nix::sys::resource::{Resource, getrlimit};
 
 use crate::output::Failure;
 
@@ -13,24 +20,94 @@ impl<'a> Destination<'a> {
     /// Finds out before the work that the file can be written, and leaves it as it is.
     pub fn claim(path: &'a Path) -> Result<Self, Failure> {
         let destination = Self(path);
-        let is_new = fs::symlink_metadata(path).is_err();
-        // A FIFO's reader would take a first opening for the whole.
-        if fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir()) {
-            return Ok(destination);
+        // A FIFO's reader would see the end of the file when a trial opening is closed.
+        if !destination.is_stream() {
+            destination.open(|_| Ok(false))?;
         }
-        let opened = OpenOptions::new().create(true).append(true).open(path);
-        opened
-            .and_then(|_| if is_new { fs::remove_file(path) } else { Ok(()) })
-            .map_err(|error| destination.failure(&error))?;
         Ok(destination)
     }
 
-    pub fn write(&self, write: impl FnOnce(File) -> io::Result<()>) -> Result<(), Failure> {
-        File::create(self.0).and_then(write).map_err(|error| self.failure(&error))
+    /// Whether it is a pipe or a device, whose contents cannot be replaced.
+    pub fn is_stream(&self) -> bool {
+        fs::metadata(self.0).is_ok_and(|found| !found.is_file() && !found.is_dir())
     }
 
-    fn failure(&self, error: &io::Error) -> Failure {
+    /// Replaces the file with what `render` gives, once there is room for all of it.
+    pub fn write(
+        &self,
+        render: impl FnOnce(&mut Vec<u8>) -> io::Result<()>,
+    ) -> Result<(), Failure> {
+        let mut bytes = Vec::new();
+        render(&mut bytes).map_err(|error| self.failure(&error))?;
+        self.replace(&mut &bytes[..], bytes.len() as u64)
+    }
+
+    /// For output that is too long to keep in memory: a file to write it to, and then to give to
+    /// [`Self::finish`]. That is a temporary file, or the destination itself if it is a stream.
+    #[allow(dead_code, reason = "only `hcq sim` uses it")]
+    pub fn begin(&self) -> Result<File, Failure> {
+        let file = if self.is_stream() {
+            File::create(self.0)
+        } else {
+            let folder = self.0.parent().unwrap_or(self.0).join(".");
+            tempfile::tempfile_in(folder).or_else(|_| tempfile::tempfile())
+        };
+        file.map_err(|error| self.failure(&error))
+    }
+
+    /// Replaces the file with all that was written to the one from [`Self::begin`].
+    #[allow(dead_code, reason = "only `hcq sim` uses it")]
+    pub fn finish(&self, mut written: &File) -> Result<(), Failure> {
+        if self.is_stream() {
+            return Ok(());
+        }
+        let len = written.rewind().and_then(|()| written.metadata()).map(|found| found.len());
+        self.replace(&mut written, len.map_err(|error| self.failure(&error))?)
+    }
+
+    fn replace(&self, contents: &mut impl Read, len: u64) -> Result<(), Failure> {
+        let is_stream = self.is_stream();
+        self.open(|mut file| {
+            if is_stream {
+                return io::copy(contents, &mut file).map(|_| true);
+            }
+            reserve(file, len)?;
+            io::copy(contents, &mut file)?;
+            file.set_len(len)?;
+            // The next thing that the command does may freeze the machine.
+            file.sync_data().map(|()| true)
+        })
+    }
+
+    /// A file that had to be created is removed again, unless `keep` succeeds and says to keep it.
+    fn open(&self, keep: impl FnOnce(&File) -> io::Result<bool>) -> Result<(), Failure> {
+        let is_new = !self.0.exists();
+        let file = OpenOptions::new().write(true).create(true).truncate(false).open(self.0);
+        let kept = file.and_then(|file| {
+            let kept = keep(&file);
+            if is_new && !matches!(kept, Ok(true)) {
+                fs::remove_file(self.0.canonicalize()?)?;
+            }
+            kept
+        });
+        kept.map(drop).map_err(|error| self.failure(&error))
+    }
+
+    pub fn failure(&self, error: &io::Error) -> Failure {
         Failure::Error(format!("cannot write {:?}: {error}", self.0))
+    }
+}
+
+/// Makes sure that the first `len` bytes of `file` can be written, and changes none of them.
+pub fn reserve(file: &File, len: u64) -> io::Result<()> {
+    // Linux does not apply `ulimit -f` to a reservation that leaves the file's size as it is.
+    if len > getrlimit(Resource::RLIMIT_FSIZE)?.0 {
+        return Err(Errno::EFBIG.into());
+    }
+    match fallocate(file, FallocateFlags::FALLOC_FL_KEEP_SIZE, 0, len as _) {
+        Err(full @ (Errno::ENOSPC | Errno::EDQUOT | Errno::EFBIG)) => Err(full.into()),
+        // Not every file system can reserve space.
+        _ => Ok(()),
     }
 }
 

@@ -82,8 +82,7 @@ fn refuse(error: &clap::Error) -> ! {
     if error.use_stderr() {
         let text = error.to_string();
         let complaint = text.split("\n\n").next().unwrap_or(&text).trim_start_matches("error: ");
-        // The text on standard error still tells.
-        let _ = Output::new(wants_json).object(&serde_json::json!({ "error": complaint }));
+        Output::new(wants_json).error_object(complaint);
     }
     error.exit()
 }

@@ -1,13 +1,12 @@
 //! Standard output, standard error and the exit status.
 
-use std::cell::Cell;
 use std::fmt::Display;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use comfy_table::{CellAlignment, Table, presets};
-use serde::Serialize;
-use serde_json::json;
+use serde::{Serialize, Serializer};
 
 /// Why a command did not succeed.
 #[derive(Debug)]
@@ -29,12 +28,12 @@ impl From<hcq::Error> for Failure {
 pub struct Output {
     pub json: bool,
     /// A failure that follows the report must not add a second object.
-    has_object: Cell<bool>,
+    has_object: AtomicBool,
 }
 
 impl Output {
     pub fn new(json: bool) -> Self {
-        Self { json, has_object: Cell::new(false) }
+        Self { json, has_object: AtomicBool::new(false) }
     }
 
     /// Prints a line of the text form.
@@ -42,14 +41,23 @@ impl Output {
         if self.json { Ok(()) } else { print(line) }
     }
 
-    /// Prints the JSON form.
+    /// Prints the JSON form. Its keys come in the order of the structure's fields.
     pub fn object(&self, object: &impl Serialize) -> Result<(), Failure> {
-        let is_due = self.json && !self.has_object.replace(true);
-        if !is_due {
+        if !self.json || self.has_object.swap(true, Ordering::Relaxed) {
             return Ok(());
         }
         let text = serde_json::to_string_pretty(object);
-        print(text.map_err(|error| Failure::Error(format!("cannot write JSON: {error}")))?)
+        print(text.map_err(|error| Failure::Error(format!("cannot write the report: {error}")))?)
+    }
+
+    /// Prints the JSON form of a command that could not do its work.
+    pub fn error_object(&self, error: &str) {
+        #[derive(Serialize)]
+        struct Report<'a> {
+            error: &'a str,
+        }
+        // The same text is on standard error, so a failure to print this loses nothing.
+        let _ = self.object(&Report { error });
     }
 
     pub fn fail(&self, failure: &Failure) -> ExitCode {
@@ -59,13 +67,28 @@ impl Output {
             Failure::Reported => return ExitCode::FAILURE,
         };
         error(message);
-        // There is nowhere left to report a failure of this.
-        let _ = self.object(&json!({ "error": message }));
+        self.error_object(message);
         ExitCode::from(status)
     }
 }
 
-/// A reader that has gone, as `head` does, is no error: the exit status still counts.
+/// A JSON object whose keys are known only at run time, and keep their order.
+pub struct Members<K, V>(pub Vec<(K, V)>);
+
+impl<K: Serialize, V: Serialize> Serialize for Members<K, V> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(key, value)| (key, value)))
+    }
+}
+
+impl<K, V> FromIterator<(K, V)> for Members<K, V> {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(members: I) -> Self {
+        Self(members.into_iter().collect())
+    }
+}
+
+/// Standard output is flushed at each line's end. A closed pipe, as after `| head`, is no error:
+/// the command goes on, so that its exit status is still right.
 fn print(line: impl Display) -> Result<(), Failure> {
     progress("");
     match writeln!(io::stdout(), "{line}") {

@@ -10,7 +10,6 @@ use hcq::Device;
 use hcq::internal::bench::{
     self, CopyOptions, HostCopyOptions, Options, Placement, Report, Skipped,
 };
-use serde_json::{Value, json};
 
 use crate::checkpoint::make;
 use crate::choice::{self, DeviceChoice, PeerChoice};
@@ -203,8 +202,7 @@ fn pages(file: Option<PathBuf>, size: usize, iters: usize, output: &Output) -> R
     };
     let report = bench::pages(&path, size, Options::new(iters), show_progress)?;
     output.text("host: no GPU takes part")?;
-    let mut object = json!(report);
-    (object["device"], object["virtual"]) = ("host".into(), false.into());
+    let object = choice::Labelled { device: "host".into(), is_virtual: false, body: &report };
     print_rows(&report, &object, output)
 }
 
@@ -220,10 +218,14 @@ fn print(device: &Device, mut report: Report, output: &Output) -> Result<(), Fai
     if let Some(placement) = &report.placement {
         output.text(describe(placement))?;
     }
-    print_rows(&report, &choice::labelled(device, json!(report)), output)
+    print_rows(&report, &choice::labelled(device, &report), output)
 }
 
-fn print_rows(report: &Report, object: &Value, output: &Output) -> Result<(), Failure> {
+fn print_rows(
+    report: &Report,
+    object: &impl serde::Serialize,
+    output: &Output,
+) -> Result<(), Failure> {
     if !report.results.is_empty() {
         output.text(format_args!("\n{}", table(&report.results)))?;
     }

@@ -44,7 +44,7 @@ pub fn save(title: &str, rows: &[Row], destination: &Destination<'_>) -> Result<
     let mut picture = String::new();
     draw(title, &lines(rows), &mut picture)
         .map_err(|error| Failure::Error(format!("cannot draw the plot: {error}")))?;
-    destination.write(|mut file| file.write_all(picture.as_bytes()))
+    destination.write(|file| file.write_all(picture.as_bytes()))
 }
 
 /// A name, and its points: the binary logarithm of a size, and the rate.

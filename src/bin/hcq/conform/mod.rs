@@ -102,7 +102,7 @@ pub fn run(options: &Options, output: &Output) -> Result<(), Failure> {
         info.name
     ))?;
     let written = junit.map_or(Ok(()), |junit| {
-        junit.write(|mut file| file.write_all(&junit::document(&setup.device, &records)?))
+        junit.write(|file| file.write_all(&junit::document(&setup.device, &records)?))
     });
     let report = json!({
         "peer": setup.peer.as_ref().map(|peer| &peer.info().name),

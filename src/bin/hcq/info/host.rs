@@ -4,9 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{SysconfVar, sysconf};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use crate::output::{Failure, Output};
+use crate::output::{Failure, Members, Output};
 use crate::size;
 
 const THP: &str = "/sys/kernel/mm/transparent_hugepage";
@@ -35,8 +35,7 @@ pub fn describe(output: &Output) -> Result<Value, Failure> {
     ] {
         output.text(format_args!("  {name:<14} {}", value.as_deref().unwrap_or("unknown")))?;
     }
-    let mthp: Map<_, _> =
-        mthp.into_iter().map(|(bytes, mode)| (bytes.to_string(), mode.into())).collect();
+    let mthp: Members<_, _> = mthp.into_iter().collect();
     let pool =
         |&(bytes, (total, free))| json!({ "page_bytes": bytes, "total": total, "free": free });
     Ok(json!({

@@ -105,7 +105,7 @@ pub fn device_json(device: &Device) -> Result<Value, Failure> {
         info.attributes.iter().map(|one| (one.name.into(), one.value.into())).collect();
     let firmware: Map<_, _> =
         info.firmware.iter().map(|&(name, version)| (name.into(), version.into())).collect();
-    Ok(choice::labelled(
+    Ok(json!(choice::labelled(
         device,
         json!({
             "target": info.target,
@@ -125,7 +125,7 @@ pub fn device_json(device: &Device) -> Result<Value, Failure> {
             "product": info.product,
             "attributes": attributes,
         }),
-    ))
+    )))
 }
 
 fn describe_unusable(
