@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes src/amd/uapi/linux.txt: sizes, offsets, request codes and constants of Linux's headers.
+"""Writes src/amd/kfd/uapi/linux.txt: sizes, offsets, request codes and constants of Linux's headers.
 
 The driver's own declarations are tested against that table. The headers come from the `ziglang`
 package on PyPI, which carries current ones; Debian's are too old. Needs clang-19.
@@ -13,7 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-TABLE = Path(__file__).resolve().parent.parent / "src/amd/uapi/linux.txt"
+TABLE = Path(__file__).resolve().parent.parent / "src/amd/kfd/uapi/linux.txt"
 INCLUDES = "".join(
     f"#include <{header}>\n"
     for header in ("linux/version.h", "linux/kfd_ioctl.h", "linux/kfd_sysfs.h", "drm/amdgpu_drm.h")

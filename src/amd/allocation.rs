@@ -10,11 +10,11 @@ use nix::errno::Errno;
 use super::device::Device;
 use super::gpu::Gpu;
 use super::kfd::errno_of;
-use super::pool::Block;
+use super::memory::pool::Block;
 use crate::backend;
 use crate::error::{Error, Result, refuse};
 
-pub(super) struct Allocation {
+pub struct Allocation {
     pub block: Block,
     pub gpu: Arc<Gpu>,
 }
@@ -35,7 +35,8 @@ impl backend::Allocation for Allocation {
             refuse!("{} is not an AMD device", peer.info().name);
         };
         let is_vram = self.block.bo.host().is_none();
-        // Linux would skip its peer check, and may then move the buffer to host memory (K33).
+        // For an APU, Linux skips its check that the peer can reach VRAM, and may then move the
+        // buffer to host memory (K33).
         if is_vram && peer.chip.integrated && !self.gpu.chip.integrated {
             return Err(self.unreachable_from(peer));
         }
@@ -51,7 +52,8 @@ impl backend::Allocation for Allocation {
 }
 
 impl Allocation {
-    /// The kernel does not say which of the conditions of K33 failed, but the BAR can be seen.
+    /// Peer access needs a large BAR, a chipset that routes it and a kernel built for it. Linux does
+    /// not say which is missing, but the size of the BAR is known (K33).
     fn unreachable_from(&self, peer: &Gpu) -> Error {
         let owner = &self.gpu.info;
         let reason = if peer.chip.integrated {

@@ -1,25 +1,25 @@
-//! The backend's face to the API.
+//! An open GPU, as the API sees it.
 
 use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::allocation::Allocation;
-use super::compute_encoder::ComputeEncoder;
-use super::copy_encoder::CopyEncoder;
+use super::encode::compute::ComputeEncoder;
+use super::encode::copy::CopyEncoder;
 use super::gpu::Gpu;
-use super::memory::Bo;
+use super::kfd::uapi;
+use super::memory::bo::Bo;
 use super::program::Program;
 use super::queue::Queue;
 use super::signal::{Stamp, Word};
-use super::uapi;
 use crate::backend::{self, Kind, Upload};
 use crate::error::Result;
 use crate::info::{DeviceInfo, Memory};
 
-/// What the API promises of a buffer's address.
+/// The API promises this alignment. The pool aligns each block to its size, so none is smaller.
 const BUFFER_ALIGNMENT: usize = 256;
 
-pub(super) struct Device(pub Arc<Gpu>);
+pub struct Device(pub Arc<Gpu>);
 
 impl backend::Device for Device {
     fn info(&self) -> &DeviceInfo {
@@ -28,7 +28,7 @@ impl backend::Device for Device {
 
     fn available_memory(&self) -> Result<u64> {
         let request = uapi::AvailableMemory { gpu_id: self.0.vm.gpu_id, ..Default::default() };
-        // Linux 6.1 lets it fall below zero (K40).
+        // On Linux 6.1 the unsigned count can wrap below zero, which means that none is left (K40).
         Ok(self.0.vm.kfd.call(request)?.available.cast_signed().max(0).cast_unsigned())
     }
 

@@ -4,29 +4,36 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::allocation::Allocation;
-use super::dispatch::{Kernel, Surroundings};
+use super::encode::kernel::{DispatchEnvironment, Kernel};
 use super::gpu::Gpu;
-use super::memory::{Bo, Heap};
+use super::memory::bo::{Bo, Heap};
 use crate::backend::recording::Function;
 use crate::backend::{self, Upload};
 use crate::code_object::loader::CodeObject;
 use crate::error::Result;
 
-pub(super) struct Program {
+pub struct Program {
+    gpu: Arc<Gpu>,
     object: CodeObject,
     image: Arc<dyn backend::Allocation>,
-    surroundings: Arc<Surroundings>,
+    environment: Arc<DispatchEnvironment>,
 }
 
 impl Program {
-    /// No cache needs flushing here: a list does that before its first dispatch (P24).
+    /// The instruction cache is not invalidated here, since every list does that before its first
+    /// launch (P24).
     pub fn load(gpu: &Arc<Gpu>, bytes: &[u8], upload: Upload<'_>) -> Result<Self> {
         let object = CodeObject::parse(bytes, &gpu.info.target)?;
         let bo = Bo::aligned(&gpu.vm, Heap::Vram, object.image_bytes(), object.alignment())?;
         let linked = object.link(bo.address())?;
         let image = Arc::new(Allocation { block: bo.into(), gpu: gpu.clone() }) as _;
         upload(&image, &linked)?;
-        Ok(Self { object, image, surroundings: Arc::new(Surroundings::new(gpu)?) })
+        Ok(Self {
+            gpu: gpu.clone(),
+            object,
+            image,
+            environment: Arc::new(DispatchEnvironment::new(gpu)?),
+        })
     }
 }
 
@@ -34,7 +41,7 @@ impl backend::Module for Program {
     fn function(&self, name: &str, stack_bytes: Option<u32>) -> Result<Arc<dyn Function>> {
         let info = self.object.kernel(name)?;
         let stack_bytes = stack_bytes.unwrap_or(backend::DEFAULT_STACK_BYTES);
-        Ok(Arc::new(Kernel::new(info, &self.image, &self.surroundings, stack_bytes)?))
+        Ok(Arc::new(Kernel::new(&self.gpu, info, &self.image, &self.environment, stack_bytes)?))
     }
 
     fn global(&self, name: &str) -> Result<(Arc<dyn backend::Allocation>, Range<usize>)> {

@@ -6,17 +6,17 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
 use super::device::Device;
-use super::events::WAKERS;
 use super::gpu::Gpu;
-use super::pool::Block;
+use super::gpu::events::WAKERS;
+use super::memory::pool::Block;
 use crate::backend;
 use crate::backend::recording::Mark;
 use crate::error::{Awaited, Result};
 
-pub(super) struct Word {
+pub struct Word {
     block: Block,
     waker: u32,
-    /// The other GPUs that store to it, as a set of [`Health::bit`](super::monitor::Health::bit).
+    /// The other GPUs that store to it, as a set of [`Health::bit`](super::gpu::monitor::Health::bit).
     writers: AtomicU64,
     gpu: Arc<Gpu>,
 }
@@ -47,7 +47,7 @@ impl backend::Word for Word {
     }
 
     fn load(&self) -> u32 {
-        // A forked child has no such page.
+        // The page is not mapped in a forked child.
         if self.block.bo.fork_guard().is_same_process() {
             self.cell().load(Ordering::Acquire)
         } else {
@@ -58,7 +58,8 @@ impl backend::Word for Word {
     fn store(&self, value: u32) -> Result<()> {
         self.block.bo.fork_guard().check()?;
         if self.gpu.monitor.check_each(self.writers.load(Ordering::Relaxed)).is_err() {
-            // The host has taken over from a GPU that stopped.
+            // A GPU that was to set it has stopped, and the host has set it instead. So later waits
+            // should no longer fail with that GPU's fault.
             self.writers.store(0, Ordering::Relaxed);
         }
         self.cell().store(value, Ordering::SeqCst);
@@ -81,8 +82,8 @@ impl backend::Word for Word {
     }
 }
 
-/// Its block is aligned to 64 bytes, more than the 32 of S9.
-pub(super) struct Stamp {
+/// An SDMA engine may need a timestamp aligned to 32 bytes (S9). The pool's blocks have 64.
+pub struct Stamp {
     block: Block,
     clock_khz: u32,
 }

@@ -1,0 +1,210 @@
+//! A queue as KFD knows it: its buffers, its id and its doorbell.
+
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+
+use nix::errno::Errno;
+
+use super::save_area::{SaveArea, Sizes};
+use super::status::Status;
+use crate::amd::gpu::Gpu;
+use crate::amd::gpu::doorbells::Doorbells;
+use crate::amd::kfd::uapi;
+use crate::amd::kfd::{errno_of, since};
+use crate::amd::memory::address_range::PAGE;
+use crate::amd::memory::bo::{Bo, Heap};
+use crate::backend::Kind;
+use crate::error::{Error, Result};
+use crate::host::sync::lock;
+
+/// The priority that other clients give their queues by default, out of 0 to 15 (Q2).
+const NORMAL_PRIORITY: u32 = 7;
+/// SDMA engine 0 has the doorbells from 0x100 of each page, and each further engine starts 10
+/// later (linux `allocate_doorbell`, `AMDGPU_NAVI10_DOORBELL_sDMA_ENGINE0`).
+const FIRST_SDMA_DOORBELL: usize = 0x100;
+const DOORBELLS_PER_SDMA_ENGINE: usize = 10;
+
+pub struct HardwareQueue {
+    /// Leaked if the kernel could not stop the queue.
+    buffers: ManuallyDrop<Buffers>,
+    id: u32,
+    /// What DESTROY_QUEUE answered. It is never sent twice, since even after a failure the id may
+    /// belong to another queue (Q21).
+    destroyed: Option<Result<()>>,
+    doorbell_offset: u64,
+    doorbells: Option<Arc<Doorbells>>,
+}
+
+/// Each is a buffer object of its own, of exactly the size that the kernel expects (Q5).
+struct Buffers {
+    ring: Arc<Bo>,
+    status: Arc<Status>,
+    /// The end-of-pipe buffer (Q8) and the wave save area, for a compute queue.
+    compute: Option<(Bo, SaveArea)>,
+}
+
+#[derive(Clone, Copy)]
+enum Role {
+    Compute(Sizes),
+    /// With the engine, if one was asked for.
+    Copy(Option<u32>),
+}
+
+impl HardwareQueue {
+    pub fn new(gpu: &Arc<Gpu>, kind: Kind, ring_bytes: usize, engine: Option<u32>) -> Result<Self> {
+        gpu.health.check()?;
+        let mut queue = match (kind, engine) {
+            (Kind::Compute, _) => Self::create_compute(gpu, ring_bytes),
+            (_, Some(engine)) if gpu.vm.kfd.minor_version < since::SDMA_BY_ENGINE => {
+                Self::hunt_for_engine(gpu, ring_bytes, engine)
+            }
+            _ => Self::create(gpu, Role::Copy(engine), ring_bytes),
+        }?;
+        queue.doorbells = Some(map_doorbells(gpu, queue.doorbell_offset)?);
+        gpu.monitor.watch(Arc::downgrade(queue.status()) as _);
+        Ok(queue)
+    }
+
+    fn create_compute(gpu: &Arc<Gpu>, ring_bytes: usize) -> Result<Self> {
+        let (sizes, fallback) = Sizes::of(gpu, &gpu.chip.generation.compute.wave_state);
+        match (Self::create(gpu, Role::Compute(sizes), ring_bytes), fallback) {
+            (Err(error), Some(smaller)) if errno_of(&error) == Some(Errno::EINVAL) => {
+                tracing::warn!("this kernel insists on too small a wave save area; update Linux");
+                Self::create(gpu, Role::Compute(smaller), ring_bytes)
+            }
+            (queue, _) => queue,
+        }
+    }
+
+    /// An older kernel hands out the first free slot of either engine (S15). So take slots until
+    /// one is on the right engine, and then give the others back.
+    fn hunt_for_engine(gpu: &Arc<Gpu>, ring_bytes: usize, engine: u32) -> Result<Self> {
+        let mut others = Vec::new();
+        loop {
+            let queue = Self::create(gpu, Role::Copy(None), ring_bytes)?;
+            if queue.engine() == Some(engine) {
+                return Ok(queue);
+            }
+            others.push(queue);
+        }
+    }
+
+    fn create(gpu: &Arc<Gpu>, role: Role, ring_bytes: usize) -> Result<Self> {
+        let (kind, engine) = match role {
+            Role::Compute(_) => (Kind::Compute, None),
+            Role::Copy(engine) => (Kind::Copy, engine),
+        };
+        let ring = Arc::new(Bo::new(&gpu.vm, Heap::Gtt, ring_bytes)?);
+        let status = Arc::new(Status::new(gpu, kind, &ring)?);
+        let mut request = uapi::CreateQueue {
+            ring_base_address: ring.address(),
+            ring_size: ring_bytes as u32,
+            write_pointer_address: status.write_pointer_address(),
+            read_pointer_address: status.read_pointer_address(),
+            gpu_id: gpu.vm.gpu_id,
+            queue_type: match (kind, engine) {
+                (Kind::Compute, _) => uapi::KFD_IOC_QUEUE_TYPE_COMPUTE,
+                (Kind::Copy, None) => uapi::KFD_IOC_QUEUE_TYPE_SDMA,
+                (Kind::Copy, Some(_)) => uapi::KFD_IOC_QUEUE_TYPE_SDMA_BY_ENG_ID,
+            },
+            queue_percentage: uapi::KFD_MAX_QUEUE_PERCENTAGE,
+            queue_priority: NORMAL_PRIORITY,
+            sdma_engine_id: engine.unwrap_or(0),
+            ..Default::default()
+        };
+        let compute = match role {
+            Role::Compute(sizes) => {
+                let save_area = SaveArea::new(gpu, sizes, status.error_address())?;
+                Some((Bo::new(&gpu.vm, Heap::Vram, PAGE)?, save_area))
+            }
+            Role::Copy(_) => None,
+        };
+        if let Some((end_of_pipe, save_area)) = &compute {
+            request.eop_buffer_address = end_of_pipe.address();
+            request.eop_buffer_size = end_of_pipe.len() as u64;
+            request.ctx_save_restore_address = save_area.bo.address();
+            request.ctx_save_restore_size = save_area.sizes.waves;
+            request.ctl_stack_size = save_area.sizes.control_stack;
+        }
+        // SAFETY: the queue keeps its buffers until it has been destroyed.
+        let reply = unsafe { gpu.vm.kfd.call_unchecked(request) }
+            .map_err(|error| explain(gpu, kind, error))?;
+        Ok(Self {
+            buffers: ManuallyDrop::new(Buffers { ring, status, compute }),
+            id: reply.queue_id,
+            destroyed: None,
+            doorbell_offset: reply.doorbell_offset,
+            doorbells: None,
+        })
+    }
+
+    pub fn ring(&self) -> &Bo {
+        &self.buffers.ring
+    }
+
+    pub fn status(&self) -> &Arc<Status> {
+        &self.buffers.status
+    }
+
+    /// The SDMA engine. KFD does not say which it chose, but each has its own range of doorbells.
+    pub fn engine(&self) -> Option<u32> {
+        let doorbell = self.doorbell_offset as usize % PAGE / size_of::<u64>();
+        let engine = doorbell.checked_sub(FIRST_SDMA_DOORBELL)? / DOORBELLS_PER_SDMA_ENGINE;
+        self.buffers.compute.is_none().then_some(engine as u32)
+    }
+
+    /// # Safety
+    ///
+    /// The ring holds whole packets up to `write_pointer`, and this is not a forked child.
+    #[inline]
+    pub unsafe fn ring_doorbell(&self, write_pointer: u64) {
+        if let Some(doorbells) = &self.doorbells {
+            // SAFETY: the offset is this queue's, and the caller promises the rest.
+            unsafe { doorbells.ring(self.doorbell_offset, write_pointer) };
+        }
+    }
+
+    /// Takes it off the engine, with any work that it still has.
+    pub fn destroy(&mut self) -> Result<()> {
+        let kfd = &self.buffers.status.gpu.vm.kfd;
+        let request = uapi::DestroyQueue { queue_id: self.id, pad: 0 };
+        self.destroyed.get_or_insert_with(|| kfd.call(request).map(drop)).clone()
+    }
+}
+
+impl Drop for HardwareQueue {
+    fn drop(&mut self) {
+        match self.destroy() {
+            // SAFETY: this is the field's last use.
+            Ok(()) => unsafe { ManuallyDrop::drop(&mut self.buffers) },
+            Err(Error::Forked) => {}
+            Err(error) => tracing::warn!("leaking the memory of {}: {error}", self.status().name),
+        }
+    }
+}
+
+fn map_doorbells(gpu: &Gpu, offset: u64) -> Result<Arc<Doorbells>> {
+    let mut mapped = lock(&gpu.doorbells);
+    if let Some(doorbells) = &*mapped {
+        return Ok(doorbells.clone());
+    }
+    Ok(mapped.insert(Arc::new(Doorbells::map(&gpu.vm.kfd, offset)?)).clone())
+}
+
+/// Names the limit on queues that was reached, or the reset that is under way (Q20).
+fn explain(gpu: &Gpu, kind: Kind, error: Error) -> Error {
+    let name = &gpu.info.name;
+    match (kind, errno_of(&error)) {
+        (Kind::Copy, Some(Errno::ENOMEM)) => {
+            let each = gpu.node.optional("num_sdma_queues_per_engine").unwrap_or(0);
+            Error::OutOfQueues(format!(
+                "each copy engine of {name} has {each} queues for all processes together ({error})"
+            ))
+        }
+        (_, Some(Errno::ENOSPC)) => {
+            Error::OutOfQueues(format!("this process has all that it may on {name} ({error})"))
+        }
+        (_, Some(Errno::EIO)) => gpu.monitor.poll(&gpu.health).err().unwrap_or(error),
+        _ => error,
+    }
+}
