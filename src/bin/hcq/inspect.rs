@@ -1,9 +1,10 @@
 //! `hcq inspect`
 
+use std::borrow::Cow;
 use std::path::PathBuf;
 
 use hcq::code_object::{self, ArgInfo, ArgKind, Container, Contents, InventoryEntry, KernelInfo};
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use crate::input::{about, read};
 use crate::output::{self, Failure, Output, printable};
@@ -27,11 +28,11 @@ pub fn run(Options { object: path }: &Options, output: &Output) -> Result<(), Fa
         };
         output.text(format_args!("\n{}{unit}: {text}", printable(target)))?;
     }
-    output.object(&json!({
-        "path": path.to_string_lossy(),
-        "container": container_key(container),
-        "objects": entries.iter().map(entry_json).collect::<Vec<_>>(),
-    }))?;
+    output.object(&Report {
+        path: path.to_string_lossy(),
+        container: container_key(container),
+        objects: entries.iter().map(ObjectReport::from).collect(),
+    })?;
     if entries.iter().any(|entry| entry.contents.is_ok()) { Ok(()) } else { Err(Failure::Reported) }
 }
 
@@ -84,50 +85,110 @@ fn argument_table(args: &[ArgInfo]) -> String {
     output::table(&["argument", "offset", "bytes", "kind", ""], &[0, 1, 2], rows)
 }
 
-fn entry_json(entry: &InventoryEntry) -> Value {
-    let contents = match &entry.contents {
-        Ok(contents) => contents,
-        Err(error) => {
-            let error = error.to_string();
-            return json!({ "target": entry.target, "unit": entry.unit, "error": error });
-        }
-    };
-    let globals = contents.globals.iter().map(|it| json!({ "name": it.name, "bytes": it.bytes }));
-    json!({
-        "target": entry.target,
-        "unit": entry.unit,
-        "version": contents.version,
-        "link": contents.link.to_string(),
-        "loaded_bytes": contents.loaded_bytes,
-        "kernels": contents.kernels.iter().map(kernel_json).collect::<Vec<_>>(),
-        "globals": globals.collect::<Vec<_>>(),
-        "problems": contents.problems.iter().map(ToString::to_string).collect::<Vec<_>>(),
-    })
+#[derive(Serialize)]
+struct Report<'a> {
+    path: Cow<'a, str>,
+    container: &'static str,
+    objects: Vec<ObjectReport<'a>>,
 }
 
-fn kernel_json(kernel: &KernelInfo) -> Value {
-    let argument = |arg: &ArgInfo| {
-        json!({
-            "name": arg.name,
-            "type": arg.type_name,
-            "kind": kind(arg),
-            "offset": arg.offset,
-            "bytes": arg.bytes,
-        })
-    };
-    json!({
-        "name": kernel.name,
-        "wave_size": kernel.wave_size(),
-        "max_group_size": kernel.max_group_size,
-        "required_group_size": kernel.required_group_size,
-        "vgprs": kernel.vgprs,
-        "sgprs": kernel.sgprs,
-        "lds_bytes": kernel.lds_bytes,
-        "scratch_bytes": kernel.scratch_bytes,
-        "dynamic_stack": kernel.has_dynamic_stack(),
-        "kernarg_bytes": kernel.kernarg_bytes,
-        "args": kernel.args.as_ref().map(|args| args.iter().map(argument).collect::<Vec<_>>()),
-    })
+#[derive(Serialize)]
+struct ObjectReport<'a> {
+    target: &'a str,
+    unit: usize,
+    #[serde(flatten)]
+    contents: ContentsReport<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum ContentsReport<'a> {
+    Read {
+        version: u8,
+        link: String,
+        loaded_bytes: u64,
+        kernels: Vec<KernelReport<'a>>,
+        globals: Vec<GlobalReport<'a>>,
+        problems: Vec<String>,
+    },
+    Unread {
+        error: String,
+    },
+}
+
+#[derive(Serialize)]
+struct GlobalReport<'a> {
+    name: &'a str,
+    bytes: u64,
+}
+
+#[derive(Serialize)]
+struct KernelReport<'a> {
+    name: &'a str,
+    wave_size: u32,
+    max_group_size: u32,
+    required_group_size: Option<[u32; 3]>,
+    vgprs: Option<u32>,
+    sgprs: Option<u32>,
+    lds_bytes: u32,
+    scratch_bytes: u32,
+    dynamic_stack: bool,
+    kernarg_bytes: u32,
+    args: Option<Vec<ArgReport<'a>>>,
+}
+
+#[derive(Serialize)]
+struct ArgReport<'a> {
+    name: Option<&'a str>,
+    #[serde(rename = "type")]
+    type_name: Option<&'a str>,
+    kind: &'static str,
+    offset: u32,
+    bytes: u32,
+}
+
+impl<'a> From<&'a InventoryEntry> for ObjectReport<'a> {
+    fn from(entry: &'a InventoryEntry) -> Self {
+        let contents = match &entry.contents {
+            Ok(contents) => ContentsReport::Read {
+                version: contents.version,
+                link: contents.link.to_string(),
+                loaded_bytes: contents.loaded_bytes,
+                kernels: contents.kernels.iter().map(KernelReport::from).collect(),
+                globals: (contents.globals.iter())
+                    .map(|global| GlobalReport { name: &global.name, bytes: global.bytes })
+                    .collect(),
+                problems: contents.problems.iter().map(ToString::to_string).collect(),
+            },
+            Err(error) => ContentsReport::Unread { error: error.to_string() },
+        };
+        Self { target: &entry.target, unit: entry.unit, contents }
+    }
+}
+
+impl<'a> From<&'a KernelInfo> for KernelReport<'a> {
+    fn from(kernel: &'a KernelInfo) -> Self {
+        let argument = |arg: &'a ArgInfo| ArgReport {
+            name: arg.name.as_deref(),
+            type_name: arg.type_name.as_deref(),
+            kind: kind(arg),
+            offset: arg.offset,
+            bytes: arg.bytes,
+        };
+        Self {
+            name: &kernel.name,
+            wave_size: kernel.wave_size(),
+            max_group_size: kernel.max_group_size,
+            required_group_size: kernel.required_group_size,
+            vgprs: kernel.vgprs,
+            sgprs: kernel.sgprs,
+            lds_bytes: kernel.lds_bytes,
+            scratch_bytes: kernel.scratch_bytes,
+            dynamic_stack: kernel.has_dynamic_stack(),
+            kernarg_bytes: kernel.kernarg_bytes,
+            args: kernel.args.as_ref().map(|args| args.iter().map(argument).collect()),
+        }
+    }
 }
 
 fn container_key(container: Container) -> &'static str {

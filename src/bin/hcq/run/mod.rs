@@ -6,13 +6,14 @@ mod number;
 mod result_file;
 mod spec;
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, RangedU64ValueParser, TypedValueParser};
 use hcq::internal::loader::CodeObject;
 use hcq::{Device, Grid};
-use serde_json::json;
+use serde::Serialize;
 
 use crate::choice::{self, DeviceChoice};
 use crate::destination::expect_apart;
@@ -147,15 +148,41 @@ fn report(
     }
     warnings.iter().for_each(output::warn);
 
-    let files = files.iter().map(|(path, n)| json!({ "path": path.to_string_lossy(), "bytes": n }));
+    let outputs =
+        files.iter().map(|&(path, bytes)| Written { path: path.to_string_lossy(), bytes });
     let [median, min, max] = [median, min, max].map(|time| time.as_nanos() as u64);
-    let body = json!({
-        "kernel": options.kernel,
-        "groups": options.groups,
-        "local": options.local,
-        "gpu_time": { "median": median, "min": min, "max": max, "unit": "ns", "samples": runs },
-        "outputs": files.collect::<Vec<_>>(),
-        "warnings": warnings,
-    });
-    output.object(&choice::labelled(device, body))
+    let report = Report {
+        kernel: &options.kernel,
+        groups: options.groups,
+        local: options.local,
+        gpu_time: GpuTime { median, min, max, unit: "ns", samples: runs },
+        outputs: outputs.collect(),
+        warnings,
+    };
+    output.object(&choice::labelled(device, report))
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    kernel: &'a str,
+    groups: [u32; 3],
+    local: [u32; 3],
+    gpu_time: GpuTime,
+    outputs: Vec<Written<'a>>,
+    warnings: &'a [String],
+}
+
+#[derive(Serialize)]
+struct GpuTime {
+    median: u64,
+    min: u64,
+    max: u64,
+    unit: &'static str,
+    samples: usize,
+}
+
+#[derive(Serialize)]
+struct Written<'a> {
+    path: Cow<'a, str>,
+    bytes: usize,
 }
