@@ -125,7 +125,7 @@ fn the_benchmark_verifies_each_row_and_says_what_it_skipped() {
     let rig = Rig::new("vram=256M");
     let mut options = HostCopyOptions::new(&rig.gpu);
     (options.sizes, options.iterations) = (vec![1, 1 << 30, 3 * MIB + 1], Some(2));
-    let report = bench::host_copy(&rig.gpu, &options, |_, _| {}).unwrap();
+    let report = bench::Recorder::collect(|to| bench::host_copy(&rig.gpu, &options, to)).unwrap();
 
     let names: Vec<_> = report.results.iter().map(|row| &*row.name).collect();
     assert_eq!(names, ["h2d_staged", "h2d_pinned", "d2h_staged", "d2h_pinned"].repeat(2));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Options, Report, Row, Skipped};
+use super::{Options, Recorder, Row};
 use crate::{Device, DeviceInfo, Grid, Memory, Program, Result};
 
 static OBJECT: &[u8] = include_bytes!("../../kernels/flops.hsaco");
@@ -72,35 +72,34 @@ impl Plan {
 /// - `fmac_f32`: single-issue f32 multiply-adds
 ///
 /// On a device that is not a gfx11 chip, all are skipped.
-pub fn flops(device: &Device, options: Options) -> Result<Report> {
+pub fn flops(device: &Device, options: Options, recorder: &Recorder) -> Result<()> {
     let iterations = options.checked_iterations()?;
     let DeviceInfo { target, is_virtual, compute_units, max_clock_mhz, .. } = device.info();
     if !target.starts_with(FAMILY) {
-        return Ok(skip_all(target));
+        skip_all(target, recorder);
+        return Ok(());
     }
-    let mut notes = vec![format!(
+    recorder.note(format!(
         "The peaks are those of {compute_units} compute units at the {max_clock_mhz} MHz that the \
          kernel driver reports. A card's real clock may be higher or lower."
-    )];
+    ));
     let plan = if *is_virtual {
-        notes.push(
+        recorder.note(
             "The loops are short here and run on a few groups. A rate is how fast this host \
-             interprets them; it predicts nothing about a card."
-                .into(),
+             interprets them; it predicts nothing about a card.",
         );
         Plan::for_simulator(iterations)
     } else {
         Plan::for_card(*compute_units, iterations)
     };
     let program = device.load(OBJECT)?;
-    let results = LOOPS.iter().map(|one| one.measure(device, &program, plan));
-    Ok(Report { results: results.collect::<Result<_>>()?, notes, ..Report::default() })
+    let measure = |one: &Loop| one.measure(device, &program, plan);
+    LOOPS.iter().try_for_each(|one| recorder.measure(one.name, None, || measure(one)))
 }
 
-fn skip_all(target: &str) -> Report {
+fn skip_all(target: &str, recorder: &Recorder) {
     let reason = format!("the loop is {FAMILY} assembly, and the device is {target}");
-    let skip = |one: &Loop| Skipped { name: one.name.into(), bytes: None, reason: reason.clone() };
-    Report { skipped: LOOPS.iter().map(skip).collect(), ..Report::default() }
+    LOOPS.iter().for_each(|one| recorder.skip(one.name, None, &reason));
 }
 
 /// Element `k` in a lane of the factor A0, A1, B0 or B1: a whole number from 1 to 4.
@@ -225,7 +224,9 @@ mod tests {
 
     #[test]
     fn another_device_has_every_row_skipped() {
-        let report = skip_all("sm_90");
+        let recorder = Recorder::default();
+        skip_all("sm_90", &recorder);
+        let report = recorder.report();
         assert_eq!((report.results.len(), report.skipped.len()), (0, 4));
         assert!(report.skipped[0].reason.contains("gfx11 assembly, and the device is sm_90"));
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 
 use super::placement::placement;
-use super::{Report, Row, Skipped};
+use super::{Recorder, Row};
 use crate::error::refuse;
 use crate::host::procfs;
 use crate::probe::pattern::Pattern;
@@ -59,38 +59,29 @@ pub struct Caller {
 /// - `_staged`: [`Buffer::write`] and [`Buffer::read`] of ordinary memory
 /// - `_pageable`: the same memory by the GPU driver's own path, where there is one
 /// - `_pinned`: a copy list that names pinned memory
-///
-/// `progress` is told of each row as it starts.
-pub fn host_copy(
-    device: &Device,
-    options: &HostCopyOptions,
-    mut progress: impl FnMut(&str, usize),
-) -> Result<Report> {
+pub fn host_copy(device: &Device, options: &HostCopyOptions, recorder: &Recorder) -> Result<()> {
     if options.iterations == Some(0) || options.sizes.contains(&0) {
         refuse!("a copy benchmark needs at least one iteration, and sizes of at least one byte");
     }
-    let notes = vec![
+    recorder.note(
         "Rates are in GB/s (10^9 bytes a second), by the host's clock from the call until the data \
-         has arrived."
-            .into(),
-        "Blocked is the time until the call returns, and its share of a whole pinned copy.".into(),
-    ];
-    let mut report = Report { notes, ..Report::default() };
+         has arrived.",
+    );
+    recorder
+        .note("Blocked is the time until the call returns, and its share of a whole pinned copy.");
+    recorder.update(|report| report.placement = Some(placement(device)));
     for &size in &options.sizes {
         let moved = if device.info().is_virtual { VIRTUAL_BYTES_PER_ROW } else { BYTES_PER_ROW };
         let iterations = options.iterations.unwrap_or((moved / size).clamp(SAMPLES.0, SAMPLES.1));
         match Bench::new(device, size, iterations) {
             Ok(mut bench) => [Direction::ToDevice, Direction::FromDevice]
                 .into_iter()
-                .try_for_each(|direction| bench.compare(direction, &mut report, &mut progress))?,
-            Err(error @ Error::OutOfMemory { .. }) => {
-                report.skipped.push(skip("all", size, &error))
-            }
+                .try_for_each(|direction| bench.compare(direction, recorder))?,
+            Err(error @ Error::OutOfMemory { .. }) => recorder.skip("all", Some(size), error),
             Err(error) => return Err(error),
         }
     }
-    report.placement = Some(placement(device));
-    Ok(report)
+    Ok(())
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -176,12 +167,7 @@ impl Bench {
         Ok(Self { iterations, queue, padded, on_device, pinned, sent, received })
     }
 
-    fn compare(
-        &mut self,
-        direction: Direction,
-        report: &mut Report,
-        progress: &mut impl FnMut(&str, usize),
-    ) -> Result<()> {
+    fn compare(&mut self, direction: Direction, recorder: &Recorder) -> Result<()> {
         let size = self.sent.len();
         let prefix = if direction == Direction::ToDevice { "h2d" } else { "d2h" };
         // Staged comes first, so that checking another route does not warm it up.
@@ -190,11 +176,11 @@ impl Bench {
                 .map(|(route, suffix)| Series::new(route, format!("{prefix}_{suffix}")));
         for taken in (0..self.iterations).step_by(SAMPLES_PER_TURN) {
             for series in all.iter_mut().filter(|series| taken == 0 || series.first.is_some()) {
-                progress(&series.name, size);
+                recorder.starting(&series.name, Some(size));
                 let count = SAMPLES_PER_TURN.min(self.iterations - taken);
                 match self.take_turn(direction, series, count) {
                     Err(error @ Error::Unsupported(_)) => {
-                        report.skipped.push(skip(&series.name, size, &error));
+                        recorder.skip(&series.name, Some(size), error);
                     }
                     other => other?,
                 }
@@ -202,7 +188,8 @@ impl Bench {
         }
         let [.., pinned] = &all;
         let link = self.queue.device().info().link;
-        report.results.extend(all.iter().filter_map(|series| series.row(size, pinned, link)));
+        let rows = all.iter().filter_map(|series| series.row(size, pinned, link));
+        recorder.update(|report| report.results.extend(rows));
         Ok(())
     }
 
@@ -274,8 +261,4 @@ impl Bench {
         }
         Ok(self.received == self.sent)
     }
-}
-
-fn skip(name: &str, size: usize, error: &Error) -> Skipped {
-    Skipped { name: name.into(), bytes: Some(size as u64), reason: error.to_string() }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Options, Report, Row};
+use super::{Options, Recorder, Row};
 use crate::probe::kernels;
 use crate::{Buffer, ComputeList, ComputeQueue, Device, Grid, Kernel, Memory, Result};
 
@@ -23,7 +23,7 @@ const ROUND_TRIPS: usize = 100;
 /// - `resubmit`: the host's time for one submission of a recorded list of one signal
 /// - `signal_round_trip`: from submitting that list until the host sees the signal
 /// - `dispatch_chain`: the device's time for each of many launches that depend on one another
-pub fn latency(device: &Device, options: Options) -> Result<Report> {
+pub fn latency(device: &Device, options: Options, recorder: &Recorder) -> Result<()> {
     let iterations = options.checked_iterations()?;
     let memory = device.alloc(PLACES * PLACE_BYTES, Memory::Device)?;
     let place = |index| memory.slice(index * PLACE_BYTES..)?.slice(..size_of::<f32>());
@@ -35,17 +35,13 @@ pub fn latency(device: &Device, options: Options) -> Result<Report> {
         places: (0..PLACES).map(place).collect::<Result<_>>()?,
         memory,
     };
-    let results = vec![
-        bench.record_dispatch()?,
-        bench.resubmit()?,
-        bench.round_trip()?,
-        bench.dispatch_chain()?,
-    ];
-    let notes = vec![
-        "record_dispatch and resubmit are the host's time alone; the others include the device's."
-            .into(),
-    ];
-    Ok(Report { results, notes, ..Report::default() })
+    recorder.note(
+        "record_dispatch and resubmit are the host's time alone; the others include the device's.",
+    );
+    recorder.measure("record_dispatch", None, || bench.record_dispatch())?;
+    recorder.measure("resubmit", None, || bench.resubmit())?;
+    recorder.measure("signal_round_trip", None, || bench.round_trip())?;
+    recorder.measure("dispatch_chain", None, || bench.dispatch_chain())
 }
 
 struct Bench<'a> {

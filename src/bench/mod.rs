@@ -7,6 +7,7 @@ mod latency;
 mod load;
 mod pages;
 mod placement;
+mod recorder;
 mod subject;
 
 use serde::{Serialize, Serializer};
@@ -18,6 +19,7 @@ pub use latency::latency;
 pub use load::load;
 pub use pages::pages;
 pub use placement::Placement;
+pub use recorder::Recorder;
 
 /// How to measure, for a benchmark that sweeps no sizes.
 #[derive(Clone, Copy, Debug)]
@@ -123,6 +125,16 @@ pub struct Skipped {
     pub bytes: Option<u64>,
     /// Why it was not.
     pub reason: String,
+}
+
+impl Skipped {
+    fn new(name: &str, bytes: Option<usize>, reason: impl ToString) -> Self {
+        Self {
+            name: name.into(),
+            bytes: bytes.map(|bytes| bytes as u64),
+            reason: reason.to_string(),
+        }
+    }
 }
 
 impl Row {

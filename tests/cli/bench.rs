@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::common::assert_mentions;
-use crate::{named, on_sim};
+use crate::{hcq_with, interrupted_at, named, on_sim};
 
 /// The rows' names, once each has been seen to be a verified measurement.
 fn measured<'a>(report: &'a Value, unit: &str) -> Vec<&'a str> {
@@ -88,4 +88,29 @@ fn latency_has_its_four_rows() {
 #[test]
 fn a_fault_ends_a_benchmark_with_its_cause() {
     assert_mentions(&on_sim("fault=5", "bench latency").ended_with(1).err, &["memory fault"]);
+}
+
+#[test]
+fn a_fault_loses_no_finished_row() {
+    let run = on_sim("fault=1", "bench copy --sizes 4K --iters 1 --json").ended_with(1);
+    let report = run.json();
+    assert_eq!(measured(&report, "GB/s").last(), Some(&"d2d_striped"));
+    assert_mentions(report["error"].as_str().unwrap(), &["memory fault"]);
+    assert_eq!((&report["peer"], &report["run"]["argv"][1]), (&"sim:1".into(), &"bench".into()));
+}
+
+#[test]
+fn ctrl_c_during_a_hang_loses_no_finished_row() {
+    let line = "bench copy --sizes 4K --iters 1 --device sim:0 --json";
+    let report = interrupted_at("DISPATCH_DIRECT", "hang=1", line);
+    assert_eq!(measured(&report, "GB/s").last(), Some(&"d2d_striped"));
+    assert_eq!(report["error"], "interrupted by SIGINT");
+}
+
+#[test]
+fn a_set_of_devices_has_a_report_for_each() {
+    let line = "bench host-copy --sizes 4K --iters 1 --device sim:all";
+    let report = hcq_with(&[], &format!("{line} --json")).ended_with(0).json();
+    assert_eq!([0, 1].map(|place| &report["reports"][place]["device"]), ["sim:0", "sim:1"]);
+    assert_mentions(&hcq_with(&[], &format!("{line} --plot a.svg")).ended_with(2).err, &["matrix"]);
 }

@@ -1,7 +1,13 @@
 //! `hcq conform`.
 
-use crate::command::assert_suite_passed;
-use crate::common::assert_mentions;
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::command::{HCQ, assert_suite_passed, unwatched};
+use crate::common::{assert_mentions, ending_of, eventually};
 use crate::{hcq_with, named, on_sim};
 
 /// The tests that come from tinygrad's, under its names.
@@ -91,11 +97,83 @@ fn assert_long_tests_failed(report: &serde_json::Value, cause: &str) {
     }
 }
 
-/// The test pauses for longer than six of these timeouts.
+/// The child logs to a pipe that nobody reads, so it cannot finish however quick the host is.
 #[test]
 fn a_test_that_passes_its_deadline_is_killed() {
-    let run = on_sim("", "conform signal_timeout --timeout 0.001").ended_with(1);
-    assert_mentions(&run.out, &["FAIL  signal_timeout", "deadline of 6ms"]);
+    let mut command = unwatched("conform --exact copy_1000_times --timeout 0.25 --device sim:0");
+    command.env("HCQ_LOG", "packets").stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut parent = command.spawn().unwrap();
+    assert_eq!(ending_of(&mut parent).code(), Some(1));
+    let text = std::io::read_to_string(parent.stdout.take().unwrap()).unwrap();
+    assert_mentions(&text, &["FAIL  copy_1000_times", "deadline of 1.5s"]);
+}
+
+#[test]
+fn m4_amd_hardware_is_spared_after_the_first_fault() {
+    let line = format!("sim -- {HCQ} conform run_ --json --timeout 60");
+    let statuses = |flag| {
+        let report =
+            hcq_with(&[("HCQ_SIM", "fault=1")], &format!("{line} {flag}")).ended_with(1).json();
+        (report["failed"].clone(), report["not_run"].clone(), report["stopped"].clone())
+    };
+    let (failed, not_run, stopped) = statuses("");
+    assert_eq!((failed, not_run), (1.into(), 4.into()));
+    assert_mentions(stopped.as_str().unwrap(), &["run_1000_times_one_submit", "--keep-going"]);
+    let (_, not_run, stopped) = statuses("--keep-going");
+    assert!(not_run == 0 && stopped.is_null());
+}
+
+/// Both processes write to the log's pipe, so it closes only when both have gone.
+#[test]
+fn x5_a_killed_run_leaves_no_worker_and_has_its_results_on_disk() {
+    for signal in [Signal::SIGTERM, Signal::SIGKILL] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let line = format!(
+            "conform signal --timeout 1000 --device sim:0 --junit {}",
+            file.path().display()
+        );
+        let mut command = unwatched(&line);
+        command.env("HCQ_SIM", "hang=1").env("HCQ_LOG", "packets");
+        let mut parent = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut log = BufReader::new(parent.stderr.take().unwrap()).lines().map(Result::unwrap);
+        assert!(log.any(|line| line.contains("DISPATCH_DIRECT")));
+        let xml = || std::fs::read_to_string(file.path()).unwrap();
+        eventually(|| xml().contains("the run ended before this test did"));
+        kill(Pid::from_raw(parent.id() as i32), signal).unwrap();
+        let rest = std::thread::spawn(move || log.count());
+        eventually(|| rest.is_finished());
+        ending_of(&mut parent);
+        assert_mentions(&xml(), &[r#"errors="1""#, r#"<skipped message="not run""#]);
+    }
+}
+
+#[test]
+fn a_set_of_devices_has_a_report_for_each() {
+    let line = "conform run_to_3 --json --device sim:2,0-1";
+    let report = hcq_with(&[("HCQ_SIM", "gpus=3")], line).ended_with(0).json();
+    let reports = report["reports"].as_array().unwrap();
+    assert_eq!(
+        Vec::from_iter(reports.iter().map(|one| &one["device"])),
+        ["sim:2", "sim:0", "sim:1"]
+    );
+    assert!(report["ok"] == true && reports.iter().all(|one| one["passed"] == 1));
+}
+
+#[test]
+fn no_skips_fails_a_test_that_cannot_run() {
+    let text = on_sim("gpus=1", "conform cross_device_signal --no-skips").ended_with(1).out;
+    assert_mentions(&text, &["FAIL  cross_device_signal", "--no-skips", "second GPU"]);
+}
+
+#[test]
+fn junit_keeps_a_measurement_and_tells_of_a_gpu_that_does_not_open() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let line = format!("conform --stress 0.01 --seed 7 --junit {}", file.path().display());
+    assert_mentions(&on_sim("", &line).ended_with(0).out, &["--seed 7"]);
+    let xml = || std::fs::read_to_string(file.path()).unwrap();
+    assert_mentions(&xml(), &["<system-out>", "operations from seed 7"]);
+    on_sim("kfd=denied", &line).ended_with(1);
+    assert_mentions(&xml(), &[r#"name="open""#, "<error message=", "permission"]);
 }
 
 #[test]

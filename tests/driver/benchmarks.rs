@@ -11,7 +11,7 @@ fn every_copy_row_keeps_the_rules() {
         let mut options = CopyOptions::new(&rig.gpu);
         (options.sizes, options.iterations) = (vec![1, 4099, 1 << 20], 2);
         options.peer = Some(rig.peer());
-        let report = bench::copy(&rig.gpu, &options, |_, _| {}).unwrap();
+        let report = bench::Recorder::collect(|to| bench::copy(&rig.gpu, &options, to)).unwrap();
         assert_eq!(report.results.iter().filter(|row| row.verified).count(), 3 * rows, "{spec}");
     }
 }
@@ -20,7 +20,8 @@ fn every_copy_row_keeps_the_rules() {
 fn every_latency_row_keeps_the_rules() {
     for spec in ["", "kernel=6.1,small-bar"] {
         let rig = Rig::new(spec);
-        let report = bench::latency(&rig.gpu, Options::new(1)).unwrap();
+        let report =
+            bench::Recorder::collect(|to| bench::latency(&rig.gpu, Options::new(1), to)).unwrap();
         assert_eq!(report.results.iter().filter(|row| row.verified).count(), 4, "{spec}");
     }
 }
@@ -29,7 +30,8 @@ fn every_latency_row_keeps_the_rules() {
 fn the_peak_loops_run_on_the_smallest_and_the_newest_chip() {
     for chip in ["gfx1103", "gfx1151"] {
         let rig = Rig::new(&format!("chip={chip}"));
-        let report = bench::flops(&rig.gpu, Options::new(1)).unwrap();
+        let report =
+            bench::Recorder::collect(|to| bench::flops(&rig.gpu, Options::new(1), to)).unwrap();
         assert_eq!(report.results.iter().filter(|row| row.verified).count(), 4);
     }
 }

@@ -190,8 +190,10 @@ fn a_bad_range_or_file_is_refused_before_any_copy() {
 
 fn the_benchmark_verifies_every_strategy_cold_and_warm() {
     let (rig, sample) = (Rig::new(""), Sample::new(3 * MIB + 7));
-    let report =
-        bench::load(&rig.gpu, sample.file.path(), bench::Options::new(2), |_, _| {}).unwrap();
+    let report = bench::Recorder::collect(|to| {
+        bench::load(&rig.gpu, sample.file.path(), bench::Options::new(2), to)
+    })
+    .unwrap();
     let strategies = ["read", "mmap", "mmap_copy", "pinned", "ping_pong", "pipeline"];
     let wanted = ["cold", "warm"].map(|cache| strategies.map(|name| format!("{name}_{cache}")));
     let names: Vec<_> = report.results.iter().map(|row| row.name.clone()).collect();
@@ -206,8 +208,10 @@ fn a_mapped_file_is_never_called_cold() {
     // SAFETY: nothing changes the file.
     let mapping = unsafe { memmap2::Mmap::map(sample.file.as_file()) }.unwrap();
     assert!(*mapping == sample.bytes);
-    let report =
-        bench::load(&rig.gpu, sample.file.path(), bench::Options::new(1), |_, _| {}).unwrap();
+    let report = bench::Recorder::collect(|to| {
+        bench::load(&rig.gpu, sample.file.path(), bench::Options::new(1), to)
+    })
+    .unwrap();
     assert!(report.results.iter().all(|row| row.name.ends_with("_warm")));
     assert_eq!(report.skipped.len(), 6);
     assert!(report.skipped[0].reason.contains("stay in the page cache"));

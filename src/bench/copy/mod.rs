@@ -2,7 +2,7 @@
 
 mod trial;
 
-use super::{Report, Row, Skipped};
+use super::{Recorder, Row};
 use crate::error::refuse;
 use crate::probe::kernels;
 use crate::probe::pattern::Pattern;
@@ -38,12 +38,8 @@ impl CopyOptions {
 
 /// Measures the rows `h2d`, `d2h`, `bidirectional`, `d2d` and `peer` on one engine, the same with
 /// `_striped` over all engines, and `d2d_shader`. Without peer access, `peer_staged` goes through
-/// host memory instead. `progress` is told of each row as it starts.
-pub fn copy(
-    device: &Device,
-    options: &CopyOptions,
-    mut progress: impl FnMut(&str, usize),
-) -> Result<Report> {
+/// host memory instead.
+pub fn copy(device: &Device, options: &CopyOptions, recorder: &Recorder) -> Result<()> {
     if options.iterations == 0 || options.sizes.contains(&0) {
         refuse!("a copy benchmark needs at least one iteration, and sizes of at least one byte");
     }
@@ -51,28 +47,16 @@ pub fn copy(
         refuse!("{} cannot be its own peer", device.info().name);
     }
     let mut bench = Bench::new(device, options)?;
-    let mut report = Report { notes: notes(device), ..Report::default() };
+    notes(device).into_iter().for_each(|note| recorder.note(note));
     for &size in &options.sizes {
         for (route, spread) in bench.rows() {
             let name = format!("{}{}", route.name(), spread.suffix());
-            progress(&name, size);
-            match bench.measure(&name, route, spread, size) {
-                Ok(row) => report.results.push(row),
-                Err(error @ (Error::OutOfMemory { .. } | Error::Unsupported(_))) => {
-                    report.skipped.push(Skipped {
-                        name,
-                        bytes: Some(size as u64),
-                        reason: error.to_string(),
-                    });
-                }
-                Err(error) => return Err(error),
-            }
+            recorder.measure(&name, Some(size), || bench.measure(&name, route, spread, size))?;
         }
     }
-    let missing = |name: &str, reason| Skipped { name: name.into(), bytes: None, reason };
-    report.skipped.extend(bench.no_peer_access.map(|reason| missing("peer", reason)));
-    report.skipped.extend(bench.no_striping.map(|reason| missing("striped", reason)));
-    Ok(report)
+    bench.no_peer_access.inspect(|reason| recorder.skip("peer", None, reason));
+    bench.no_striping.inspect(|reason| recorder.skip("striped", None, reason));
+    Ok(())
 }
 
 fn notes(device: &Device) -> Vec<String> {

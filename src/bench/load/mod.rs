@@ -5,8 +5,8 @@ mod strategies;
 use std::path::Path;
 
 use super::subject::{Cache, Subject};
-use super::{Options, Report, Row, Skipped};
-use crate::{Device, Error, Memory, Result};
+use super::{Options, Recorder, Row};
+use crate::{Device, Memory, Result};
 use strategies::{Run, STRATEGIES, Strategy};
 
 const NOTES: [&str; 3] = [
@@ -27,32 +27,21 @@ const NOTES: [&str; 3] = [
 /// - `pipeline`: [`Buffer::write_from_file`](crate::Buffer::write_from_file)
 ///
 /// The file is evicted from the page cache for the cold rows. It must not change meanwhile.
-/// `progress` is told each row's name and size.
-pub fn load(
-    device: &Device,
-    path: &Path,
-    options: Options,
-    mut progress: impl FnMut(&str, usize),
-) -> Result<Report> {
+pub fn load(device: &Device, path: &Path, options: Options, recorder: &Recorder) -> Result<()> {
     let iterations = options.checked_iterations()?;
     let file = Subject::open(path)?;
     let target = device.alloc(file.len, Memory::Device)?;
     let mut run = Run::new(&file, target)?;
-    let mut report = Report { notes: NOTES.map(String::from).into(), ..Report::default() };
+    NOTES.into_iter().for_each(|note| recorder.note(note));
     for cache in [Cache::Cold, Cache::Warm] {
         for (strategy_name, strategy) in STRATEGIES {
             let (name, bytes) = (format!("{strategy_name}_{cache}"), Some(file.len as u64));
-            progress(&name, file.len);
-            match measure(&mut run, &name, strategy, cache, iterations) {
-                Ok(row) => report.results.push(Row { bytes, ..row }),
-                Err(error @ (Error::Unsupported(_) | Error::OutOfMemory { .. })) => {
-                    report.skipped.push(Skipped { name, bytes, reason: error.to_string() });
-                }
-                Err(error) => return Err(error),
-            }
+            recorder.measure(&name, Some(file.len), || {
+                Ok(Row { bytes, ..measure(&mut run, &name, strategy, cache, iterations)? })
+            })?;
         }
     }
-    Ok(report)
+    Ok(())
 }
 
 fn measure(

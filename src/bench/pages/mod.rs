@@ -10,7 +10,7 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::unistd::{SysconfVar, sysconf};
 
 use super::subject::{Cache, Subject};
-use super::{Options, Paging, Report, Row, Skipped};
+use super::{Options, Paging, Recorder, Row};
 use crate::error::refuse;
 use crate::{Error, Memory, Result};
 
@@ -32,29 +32,23 @@ const NOTES: [&str; 2] = [
 /// - `random_access`: a read of a random word, in ns
 ///
 /// The file is evicted from the page cache for the cold rows. It must not change meanwhile.
-/// `progress` is told each row's name and size.
 pub fn pages(
     path: &Path,
     memory_bytes: usize,
     options: Options,
-    mut progress: impl FnMut(&str, usize),
-) -> Result<Report> {
+    recorder: &Recorder,
+) -> Result<()> {
     let iterations = options.checked_iterations()?;
     if memory_bytes == 0 {
         refuse!("a paging benchmark needs some memory");
     }
     let subject = Subject::open(path)?;
-    let mut report = Report { notes: NOTES.map(String::from).into(), ..Report::default() };
-    let mut measure = |name: String, bytes, unit, sample: &dyn Fn() -> Result<Sample>| {
-        progress(&name, bytes);
-        match (0..iterations).map(|_| sample()).collect::<Result<Vec<_>>>() {
-            Ok(samples) => report.results.push(summarise(&name, unit, &samples)),
-            Err(error @ (Error::Unsupported(_) | Error::OutOfMemory { .. })) => {
-                report.skipped.push(Skipped { name, bytes: None, reason: error.to_string() });
-            }
-            Err(error) => return Err(error),
-        }
-        Ok(())
+    NOTES.into_iter().for_each(|note| recorder.note(note));
+    let measure = |name: String, bytes, unit, sample: &dyn Fn() -> Result<Sample>| {
+        recorder.measure(&name, Some(bytes), || {
+            let samples = (0..iterations).map(|_| sample()).collect::<Result<Vec<_>>>()?;
+            Ok(summarise(&name, unit, &samples))
+        })
     };
     let reading = file::Reading::new(&subject, path)?;
     for cache in [Cache::Cold, Cache::Warm] {
@@ -70,7 +64,7 @@ pub fn pages(
             })?;
         }
     }
-    Ok(report)
+    Ok(())
 }
 
 struct Sample {

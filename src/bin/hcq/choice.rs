@@ -3,6 +3,7 @@
 use hcq::{Device, Error, Platform};
 use serde::Serialize;
 
+use crate::invocation::Environment;
 use crate::output::Failure;
 
 #[derive(clap::Args)]
@@ -54,8 +55,19 @@ fn open(name: &str) -> Result<Device, Failure> {
     Ok(platform.open(index)?)
 }
 
-/// The first line of a report.
+/// Whether a hang or a fault can make Linux reset the whole GPU, under every program that uses it.
+/// NVIDIA's driver ends only the context of the process that caused it. A GPU under `hcq sim`
+/// counts, so that a rehearsal goes as the real run would.
+pub fn can_be_reset(device: &Device) -> bool {
+    *device.platform() == Platform::amd()
+}
+
+/// The start of a report: the device, and any environment variables that bear on it.
 pub fn heading(device: &Device) -> String {
+    title(device) + &Environment::read().lines()
+}
+
+pub fn title(device: &Device) -> String {
     let info = device.info();
     if info.is_virtual {
         format!("{}: virtual {} (a simulator, not hardware)", info.name, info.target)
@@ -73,19 +85,31 @@ pub struct Labelled<T> {
     pub is_virtual: bool,
     #[serde(flatten)]
     pub body: T,
+    #[serde(skip_serializing_if = "Environment::is_empty")]
+    environment: Environment,
+}
+
+impl<T> Labelled<T> {
+    pub fn new(device: &str, is_virtual: bool, body: T) -> Self {
+        Self { device: device.into(), is_virtual, body, environment: Environment::read() }
+    }
 }
 
 pub fn labelled<T>(device: &Device, body: T) -> Labelled<T> {
-    Labelled { device: device.info().name.clone(), is_virtual: device.info().is_virtual, body }
+    Labelled::new(&device.info().name, device.info().is_virtual, body)
 }
 
-/// A failure of a device. A virtual GPU adds what it saw, which is more than a card tells.
-#[cfg_attr(not(feature = "sim"), expect(unused_variables, unused_mut))]
 pub fn failure_of(device: &Device, error: &impl ToString) -> Failure {
+    Failure::Error(explain(device, error))
+}
+
+/// A failure of a device, with the hardware rules that a virtual GPU saw broken.
+#[cfg_attr(not(feature = "sim"), expect(unused_variables, unused_mut))]
+pub fn explain(device: &Device, error: &impl ToString) -> String {
     let mut message = error.to_string();
     #[cfg(feature = "sim")]
     for report in device.platform().machine().iter().flat_map(|machine| machine.reports()) {
         message += &format!("\nthe virtual GPU reports: {report}");
     }
-    Failure::Error(message)
+    message
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use crate::output::{Failure, printable};
 
-/// `/dev/null` and a terminal end; `/dev/zero` would use up the host's memory.
+/// A device such as `/dev/zero` never ends, and reading it whole would use up the host's memory.
 const MOST_FROM_A_DEVICE: u64 = 16 << 20;
 
 pub fn read(path: &Path) -> Result<Vec<u8>, Failure> {

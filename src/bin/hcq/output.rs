@@ -99,9 +99,17 @@ fn print(line: impl Display) -> Result<(), Failure> {
     }
 }
 
+static SHOWS_PROGRESS: AtomicBool = AtomicBool::new(true);
+
+/// Clears the line of progress for good, so that work which goes on cannot write into a report.
+pub fn end_progress() {
+    progress("");
+    SHOWS_PROGRESS.store(false, Ordering::Relaxed);
+}
+
 /// Replaces the line of progress on a terminal.
 pub fn progress(text: impl Display) {
-    if io::stderr().is_terminal() {
+    if SHOWS_PROGRESS.load(Ordering::Relaxed) && io::stderr().is_terminal() {
         let _ = write!(io::stderr(), "\r\x1b[K{text}");
     }
 }

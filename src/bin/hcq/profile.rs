@@ -8,7 +8,7 @@ use hcq::profile::{Event, Profile, Profiler};
 use crate::destination::Destination;
 use crate::output::{self, Failure};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct ProfileChoice {
     /// Write when each launch and copy ran, as a trace for ui.perfetto.dev; this slows the work
     #[arg(long, value_name = "FILE")]
@@ -37,12 +37,12 @@ impl ProfileChoice {
         let Some(destination) = self.claim()? else { return work() };
         let profiler = Profiler::start(devices)?;
         let (result, profile) = (work(), profiler.finish());
-        // Uploads alone do not explain a failure, so they replace no earlier trace.
+        // If the work failed before it ran anything but uploads, an earlier trace is worth more.
         let is_upload = |event: &Event| event.queue.ends_with("(staging)");
         let is_worthless = result.is_err() && profile.events.iter().all(is_upload);
         let saved = if is_worthless { Ok(()) } else { save(&profile, &destination) };
         match (result, saved) {
-            // A failure that the report shows needs no more words, and this one does.
+            // The report has already shown the work's failure, so the unsaved file is what to tell.
             (Ok(_) | Err(Failure::Reported), Err(unsaved)) => Err(unsaved),
             (result, _) => result,
         }

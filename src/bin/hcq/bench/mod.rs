@@ -1,29 +1,25 @@
 //! `hcq bench`
 
 mod plot;
+mod session;
 mod table;
 
 use std::path::PathBuf;
 
 use clap::builder::RangedU64ValueParser;
-use hcq::Device;
-use hcq::internal::bench::{
-    self, CopyOptions, HostCopyOptions, Options, Placement, Report, Skipped,
-};
+use hcq::internal::bench::{self, CopyOptions, HostCopyOptions, Options};
 
 use crate::checkpoint::make;
-use crate::choice::{self, DeviceChoice, PeerChoice};
+use crate::choice::PeerChoice;
 use crate::destination::expect_apart;
-use crate::output::{self, Failure, Output};
+use crate::devices::DeviceSet;
+use crate::output::{Failure, Output};
 use crate::profile::ProfileChoice;
 use crate::size;
 use plot::PlotChoice;
-use table::table;
+use session::{Job, Session};
 
 const MAX_SAMPLES: u64 = 1_000_000;
-const VIRTUAL_NOTE: &str =
-    "This GPU is virtual: the device's rates and times describe the simulator, not a card.";
-const PROFILED_NOTE: &str = "The figures include the cost of profiling.";
 
 #[derive(clap::Subcommand)]
 pub enum Benchmark {
@@ -102,7 +98,7 @@ pub enum Benchmark {
 #[derive(clap::Args)]
 pub struct Target {
     #[command(flatten)]
-    device: DeviceChoice,
+    device: DeviceSet,
     #[command(flatten)]
     profile: ProfileChoice,
 }
@@ -112,137 +108,48 @@ fn count() -> RangedU64ValueParser<usize> {
 }
 
 pub fn run(benchmark: Benchmark, output: &Output) -> Result<(), Failure> {
+    let session = Session::start(output)?;
     match benchmark {
         Benchmark::Copy { target, peer, sizes, iters, engine, plot } => {
-            let device = target.device.open()?;
-            let mut options = CopyOptions::new(&device);
-            options.sizes = sizes.unwrap_or(options.sizes);
-            options.iterations = iters;
-            options.engine = engine;
-            options.peer = peer.open(&device)?;
-            let run = Run { peer: options.peer.as_ref(), ..Run::on(&device, &target, output) };
-            run.sweep(&plot, || bench::copy(&device, &options, show_progress))
+            session.plotting(&plot, plot::sweep).on_each(&target, |device| {
+                let mut options = CopyOptions::new(&device);
+                options.sizes = sizes.clone().unwrap_or(options.sizes);
+                options.iterations = iters;
+                options.engine = engine;
+                options.peer = peer.open(&device)?;
+                let peer = options.peer.clone();
+                Ok(Job::on(device, move |device, to| bench::copy(device, &options, to))
+                    .with_peer(peer))
+            })
         }
-        Benchmark::Flops { target, iters } => {
-            let device = target.device.open()?;
-            Run::on(&device, &target, output).report(|| bench::flops(&device, Options::new(iters)))
-        }
+        Benchmark::Flops { target, iters } => session.on_each(&target, |device| {
+            Ok(Job::on(device, move |device, to| bench::flops(device, Options::new(iters), to)))
+        }),
         Benchmark::HostCopy { target, sizes, iters, plot } => {
-            let device = target.device.open()?;
-            let mut options = HostCopyOptions::new(&device);
-            options.sizes = sizes.unwrap_or(options.sizes);
-            options.iterations = (iters > 0).then_some(iters);
-            let measure = || bench::host_copy(&device, &options, show_progress);
-            Run::on(&device, &target, output).sweep(&plot, measure)
+            session.plotting(&plot, plot::sweep).on_each(&target, |device| {
+                let mut options = HostCopyOptions::new(&device);
+                options.sizes = sizes.clone().unwrap_or(options.sizes);
+                options.iterations = (iters > 0).then_some(iters);
+                Ok(Job::on(device, move |device, to| bench::host_copy(device, &options, to)))
+            })
         }
-        Benchmark::Latency { target, iters } => {
-            let device = target.device.open()?;
-            Run::on(&device, &target, output)
-                .report(|| bench::latency(&device, Options::new(iters)))
-        }
+        Benchmark::Latency { target, iters } => session.on_each(&target, |device| {
+            Ok(Job::on(device, move |device, to| bench::latency(device, Options::new(iters), to)))
+        }),
         Benchmark::Load { file, target, iters } => {
             expect_apart(target.profile.path(), [&*file])?;
-            let device = target.device.open()?;
-            let measure = || bench::load(&device, &file, Options::new(iters), show_progress);
-            Run::on(&device, &target, output).report(measure)
+            let (file, options) = (&file, Options::new(iters));
+            session.on_each(&target, |device| {
+                Ok(Job::on(device, move |device, to| bench::load(device, file, options, to)))
+            })
         }
-        Benchmark::Pages { file, size, iters } => pages(file, size, iters, output),
+        Benchmark::Pages { file, size, iters } => {
+            let (_temporary, path) = match file {
+                Some(path) => (None, path),
+                None => make::temporary(size).map(|(file, path)| (Some(file), path))?,
+            };
+            let job = Job::new(Vec::new(), |to| bench::pages(&path, size, Options::new(iters), to));
+            session.once(job, &ProfileChoice::default())
+        }
     }
-}
-
-/// A benchmark of a device.
-struct Run<'a> {
-    device: &'a Device,
-    peer: Option<&'a Device>,
-    profile: &'a ProfileChoice,
-    output: &'a Output,
-}
-
-impl<'a> Run<'a> {
-    fn on(device: &'a Device, target: &'a Target, output: &'a Output) -> Self {
-        Self { device, peer: None, profile: &target.profile, output }
-    }
-
-    fn report(&self, measure: impl FnOnce() -> hcq::Result<Report>) -> Result<(), Failure> {
-        self.measure(measure, |report| print(self.device, report, self.output))
-    }
-
-    fn sweep(
-        &self,
-        plot: &PlotChoice,
-        measure: impl FnOnce() -> hcq::Result<Report>,
-    ) -> Result<(), Failure> {
-        expect_apart(plot.path(), self.profile.path())?;
-        let (picture, title) = (plot.claim()?, choice::heading(self.device));
-        self.measure(measure, |report| {
-            let picture = picture.filter(|_| !report.results.is_empty());
-            let drawn = picture.map_or(Ok(()), |file| plot::save(&title, &report.results, &file));
-            print(self.device, report, self.output).and(drawn)
-        })
-    }
-
-    /// The report is shown before the profile is saved, so that a full disk does not lose it.
-    fn measure(
-        &self,
-        measure: impl FnOnce() -> hcq::Result<Report>,
-        show: impl FnOnce(Report) -> Result<(), Failure>,
-    ) -> Result<(), Failure> {
-        self.profile.around([self.device].into_iter().chain(self.peer), || {
-            let mut report = measure().map_err(|error| choice::failure_of(self.device, &error))?;
-            report.notes.extend(self.profile.is_wanted().then(|| PROFILED_NOTE.into()));
-            show(report)
-        })
-    }
-}
-
-fn pages(file: Option<PathBuf>, size: usize, iters: usize, output: &Output) -> Result<(), Failure> {
-    let (_temporary, path) = match file {
-        Some(path) => (None, path),
-        None => make::temporary(size).map(|(file, path)| (Some(file), path))?,
-    };
-    let report = bench::pages(&path, size, Options::new(iters), show_progress)?;
-    output.text("host: no GPU takes part")?;
-    let object = choice::Labelled { device: "host".into(), is_virtual: false, body: &report };
-    print_rows(&report, &object, output)
-}
-
-fn show_progress(name: &str, bytes: usize) {
-    output::progress(format_args!("{name}, {}", size::exact(bytes as u64)));
-}
-
-fn print(device: &Device, mut report: Report, output: &Output) -> Result<(), Failure> {
-    if device.info().is_virtual {
-        report.notes.insert(0, VIRTUAL_NOTE.into());
-    }
-    output.text(choice::heading(device))?;
-    if let Some(placement) = &report.placement {
-        output.text(describe(placement))?;
-    }
-    print_rows(&report, &choice::labelled(device, &report), output)
-}
-
-fn print_rows(
-    report: &Report,
-    object: &impl serde::Serialize,
-    output: &Output,
-) -> Result<(), Failure> {
-    if !report.results.is_empty() {
-        output.text(format_args!("\n{}", table(&report.results)))?;
-    }
-    output.text("")?;
-    for Skipped { name, bytes, reason, .. } in &report.skipped {
-        let size = bytes.map(|bytes| format!(" of {}", size::exact(bytes))).unwrap_or_default();
-        output.text(format_args!("skipped {name}{size}: {reason}"))?;
-    }
-    report.notes.iter().try_for_each(|note| output.text(note))?;
-    output.object(object)?;
-    let sound = !report.results.is_empty() && report.results.iter().all(|row| row.verified);
-    if sound { Ok(()) } else { Err(Failure::Reported) }
-}
-
-fn describe(Placement { cpu_affinity, numa_node, gpu_numa_node, .. }: &Placement) -> String {
-    let cpus = cpu_affinity.as_deref().unwrap_or("unknown");
-    let [own, gpu] = [numa_node, gpu_numa_node]
-        .map(|node| node.map_or("unknown".into(), |node| node.to_string()));
-    format!("CPU affinity: {cpus}; NUMA node: {own}; the GPU's NUMA node: {gpu}")
 }

@@ -1,9 +1,9 @@
 //! `--plot`: the rates of a sweep of sizes, as an SVG picture.
 
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
-use hcq::internal::bench::Row;
+use hcq::internal::bench::{Report, Row};
 use plotters::prelude::*;
 
 use crate::destination::Destination;
@@ -40,11 +40,10 @@ impl PlotChoice {
     }
 }
 
-pub fn save(title: &str, rows: &[Row], destination: &Destination<'_>) -> Result<(), Failure> {
+pub fn sweep(title: &str, report: &Report) -> io::Result<String> {
     let mut picture = String::new();
-    draw(title, &lines(rows), &mut picture)
-        .map_err(|error| Failure::Error(format!("cannot draw the plot: {error}")))?;
-    destination.write(|file| file.write_all(picture.as_bytes()))
+    draw(title, &lines(&report.results), &mut picture).map_err(io::Error::other)?;
+    Ok(picture)
 }
 
 /// A name, and its points: the binary logarithm of a size, and the rate.

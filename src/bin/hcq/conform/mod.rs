@@ -1,23 +1,23 @@
 //! `hcq conform`
 
-mod junit;
+mod results;
+mod supervisor;
 mod worker;
 
-use std::io::Write;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use hcq::conformance::{self, Setup, Status, Test};
-use hcq::profile::Profile;
-use serde::{Deserialize, Serialize};
-use serde_json::json;
+use hcq::Device;
+use hcq::conformance::{self, Setup, Test};
+use serde::Serialize;
 
-use crate::choice::{self, DeviceChoice, PeerChoice};
+use crate::choice::PeerChoice;
 use crate::destination::{Destination, expect_apart};
-use crate::output::{self, Failure, Output};
+use crate::devices::{DeviceSet, Part, Selection};
+use crate::output::{Failure, Output};
 use crate::profile::{self, ProfileChoice};
 use crate::seconds;
-use worker::Worker;
+use supervisor::Supervisor;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -30,7 +30,7 @@ pub struct Options {
     #[arg(long)]
     list: bool,
     #[command(flatten)]
-    device: DeviceChoice,
+    device: DeviceSet,
     #[command(flatten)]
     peer: PeerChoice,
     /// On a virtual GPU too, copy past 4 GiB and run the bandwidth tests at full size
@@ -40,6 +40,12 @@ pub struct Options {
     /// with it
     #[arg(long)]
     destructive: bool,
+    /// On AMD hardware, go on after a hang or a fault, although each can reset the GPU
+    #[arg(long)]
+    keep_going: bool,
+    /// Count a test that is skipped as failed
+    #[arg(long)]
+    no_skips: bool,
     /// How long one wait may take; a test gets six times that [default: 10, or 60 with --large]
     #[arg(long, value_name = "SECONDS", value_parser = seconds::parse)]
     timeout: Option<Duration>,
@@ -54,116 +60,84 @@ pub struct Options {
     seed: Option<u64>,
     #[command(flatten)]
     profile: ProfileChoice,
-    /// Be the process that runs the tests, from this one on
+    /// Run the tests in this process, starting with the Nth, for a parent that reports them
     #[arg(long, hide = true)]
     worker: Option<usize>,
-}
-
-/// One test's result, as the worker sends it and as the JSON report shows it.
-#[derive(Serialize, Deserialize)]
-struct Record {
-    name: String,
-    status: Status,
-    detail: String,
-    seconds: f64,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    profile: Option<Profile>,
 }
 
 pub fn run(options: &Options, output: &Output) -> Result<(), Failure> {
     let tests = options.selected()?;
     if options.list {
-        tests.iter().try_for_each(|test| output.text(test.name()))?;
-        let names: Vec<_> = tests.iter().map(|test| json!({ "name": test.name() })).collect();
-        return output.object(&json!({ "tests": names }));
+        return list(&tests, output);
     }
-    let setup = options.setup()?;
     if let Some(first) = options.worker {
-        return worker::serve(
-            tests.iter().copied().skip(first),
-            &setup,
-            options.profile.is_wanted(),
-        );
+        let setup = options.setup(options.device.or_default()?.gpus[0].open()?)?;
+        let tests = tests.iter().copied().skip(first);
+        return worker::serve(tests, &setup, options.profile.is_wanted());
     }
     expect_apart(options.profile.path(), options.junit.as_deref())?;
     let junit = options.junit.as_deref().map(Destination::claim).transpose()?;
     let trace = options.profile.claim()?;
+    let (reports, profile) = Default::default();
+    let mut supervisor =
+        Supervisor { options, tests: &tests, output, junit, reports, profile, stopped: None };
 
-    output.text(choice::heading(&setup.device))?;
-    let start = Instant::now();
-    let mut records = supervise(options, &setup, &tests, output)?;
-    let traced = trace.map_or(Ok(()), |trace| profile::save(&take_profiles(&mut records), &trace));
-    let count = |status| records.iter().filter(|record| record.status == status).count();
-    let [passed, failed, skipped] = [Status::Pass, Status::Fail, Status::Skip].map(count);
-    let (info, elapsed) = (setup.device.info(), start.elapsed().as_secs_f64());
-    let kind = if info.is_virtual { "the virtual GPU " } else { "" };
-    output.text(format_args!(
-        "\n{passed} passed, {failed} failed, {skipped} skipped on {kind}{} in {elapsed:.1} s",
-        info.name
-    ))?;
-    let written = junit.map_or(Ok(()), |junit| {
-        junit.write(|file| file.write_all(&junit::document(&setup.device, &records)?))
+    let selection = match run_on_each(&mut supervisor) {
+        Err(Failure::Error(error)) => {
+            // CI must find this run's failure in the file, and not an earlier run's results.
+            let device = options.device.text().unwrap_or("the default GPU").into();
+            supervisor.reports.push(Part::Failed { device, error: error.clone() });
+            if let Err(Failure::Error(unwritten)) = supervisor.write_junit() {
+                crate::output::error(unwritten);
+            }
+            return Err(Failure::Error(error));
+        }
+        other => other?,
+    };
+    let written = supervisor.write_junit();
+    let traced = trace.map_or(Ok(()), |trace| profile::save(&supervisor.profile, &trace));
+    let ok = supervisor.reports.iter().all(|report| match report {
+        Part::Report(report) => report.body.failed + report.body.not_run == 0,
+        Part::Failed { .. } => false,
     });
-    let report = json!({
-        "peer": setup.peer.as_ref().map(|peer| &peer.info().name),
-        "passed": passed,
-        "failed": failed,
-        "skipped": skipped,
-        "tests": records,
-    });
-    output.object(&choice::labelled(&setup.device, report))?;
+    selection.print(ok, &supervisor.reports, output)?;
     traced.and(written)?;
-    if failed == 0 { Ok(()) } else { Err(Failure::Reported) }
+    if ok { Ok(()) } else { Err(Failure::Reported) }
 }
 
-/// A fault stops a process's queues for good (E9, K9), so the tests run in a child, and each
-/// failure is followed by a new one.
-fn supervise(
-    options: &Options,
-    setup: &Setup,
-    tests: &[&Test],
-    output: &Output,
-) -> Result<Vec<Record>, Failure> {
-    let width = tests.iter().map(|test| test.name().len()).max().unwrap_or(0);
-    let mut records = Vec::new();
-    let mut healthy_worker = None;
-    for (index, test) in tests.iter().enumerate() {
-        output::progress(format_args!("running {}", test.name()));
-        let mut worker = match healthy_worker.take() {
-            Some(worker) => worker,
-            None => Worker::start(options, setup, index)?,
-        };
-        let record = worker.next_record(test);
-        let word = match record.status {
-            Status::Pass => "pass",
-            Status::Skip => "skip",
-            _ => "FAIL",
-        };
-        output.text(format!("{word}  {:<width$}  {}", record.name, record.detail).trim_end())?;
-        healthy_worker =
-            (record.status != Status::Fail && !test.stops_the_device(setup)).then_some(worker);
-        records.push(record);
+fn run_on_each(supervisor: &mut Supervisor<'_>) -> Result<Selection, Failure> {
+    let options = supervisor.options;
+    let selection = options.device.or_default()?;
+    for gpu in &selection.gpus {
+        if !supervisor.reports.is_empty() {
+            supervisor.output.text("")?;
+        }
+        match gpu.open().and_then(|device| options.setup(device)) {
+            Ok(setup) => supervisor.run_on(&setup)?,
+            Err(failure) => supervisor.reports.push(selection.tolerate(gpu, failure)?),
+        }
     }
-    Ok(records)
+    Ok(selection)
 }
 
-/// Each queue is named after its test.
-fn take_profiles(records: &mut [Record]) -> Profile {
-    let mut all = Profile::default();
-    for Record { name, profile, .. } in records {
-        let Profile { mut events, missed, .. } = profile.take().unwrap_or_default();
-        events.iter_mut().for_each(|event| event.queue = format!("{name}: {}", event.queue));
-        all.events.extend(events);
-        all.missed += missed;
+fn list(tests: &[&Test], output: &Output) -> Result<(), Failure> {
+    #[derive(Serialize)]
+    struct Listed {
+        tests: Vec<Name>,
     }
-    all
+    #[derive(Serialize)]
+    struct Name {
+        name: &'static str,
+    }
+    tests.iter().try_for_each(|test| output.text(test.name()))?;
+    output.object(&Listed { tests: tests.iter().map(|test| Name { name: test.name() }).collect() })
 }
 
 impl Options {
     fn selected(&self) -> Result<Vec<&'static Test>, Failure> {
         let filter =
             self.filter.as_deref().or(self.stress.and(Some("random_graphs"))).unwrap_or_default();
-        // As the names stand in tinygrad's suite.
+        // tinygrad's suite has the same names with this prefix.
         let wanted = filter.strip_prefix("test_").unwrap_or(filter).to_lowercase();
         let matches = |test: &&Test| {
             if self.exact { test.name() == wanted } else { test.name().contains(&wanted) }
@@ -177,8 +151,8 @@ impl Options {
         Ok(tests)
     }
 
-    fn setup(&self) -> Result<Setup, Failure> {
-        let mut setup = Setup::new(self.device.open()?);
+    fn setup(&self, device: Device) -> Result<Setup, Failure> {
+        let mut setup = Setup::new(device);
         setup.peer = self.peer.open(&setup.device)?;
         setup.large = self.large;
         setup.destructive = self.destructive;
