@@ -1,14 +1,15 @@
 //! The fixed facts about one GPU, which the topology, the ioctls and the engines share.
 
+use std::ops::Range;
 use std::time::Instant;
 
-use super::chip::{CHIPS, Chip};
+use super::chip::{Block, Chip, Compute, SMALL_VGPR_FILE};
 use super::config::{Config, GpuConfig, Linux};
 use super::memory::PAGE;
 
 /// The rate of the clock behind timestamps (P23).
 pub const CLOCK_KHZ: u32 = 100_000;
-pub const SMALL_VGPR_FILE: u32 = 0x4_0000;
+
 /// The virtual machine's RAM, whatever the host has.
 pub const SYSTEM_MEMORY_BYTES: u64 = 64 << 30;
 /// TTM's default limit on GTT.
@@ -19,15 +20,14 @@ pub const MEMORY_MHZ: u32 = 1249;
 pub const VRAM_BUS_BITS: u32 = 384;
 /// `GB_ADDR_CONFIG`. Only the layout of images depends on it, so the value is nominal.
 pub const TILING: u32 = 0x545;
-/// Of an SDMA engine's eight queues Linux keeps two (`kfd_device_info_set_sdma_info`).
-pub const SDMA_QUEUES_PER_ENGINE: u32 = 8;
-pub const RESERVED_SDMA_QUEUES_PER_ENGINE: u32 = 2;
 
 const FIRST_RENDER_MINOR: u32 = 128;
+const SMALL_BAR_BYTES: u64 = 256 << 20;
 
-#[derive(Debug)]
+/// One node of KFD's topology: a card, an APU's GPU, or one partition of a card.
 pub struct Gpu {
     pub config: GpuConfig,
+    pub chip: &'static Chip,
     /// The position among the machine's GPUs.
     pub index: usize,
     /// The number of its directory in the topology.
@@ -35,7 +35,15 @@ pub struct Gpu {
     /// The `gpu_id` that ioctls take (K2).
     pub id: u32,
     pub render_minor: u32,
-    pub pci_bus: u32,
+    /// The position of its card among the machine's. A card's partitions share it.
+    pub card: u32,
+    pub numa_node: u32,
+    /// The lanes at which its slot has trained.
+    pub lanes: u32,
+    /// Whether amdgpu failed to take the card, which then shows only on the PCI bus.
+    pub lost: bool,
+    /// The id of the group of GPUs that xGMI links join, if it is in one (C3).
+    pub hive: Option<u64>,
     linux: Linux,
     powered_on: Instant,
 }
@@ -49,72 +57,138 @@ pub struct SaveArea {
 }
 
 impl Gpu {
-    pub fn all(config: &Config) -> Vec<Gpu> {
+    pub fn all(config: &Config, powered_on: Instant) -> Vec<Gpu> {
+        let cards: Vec<u32> = (config.gpus.iter())
+            .scan(0, |count, gpu| {
+                *count += u32::from(gpu.partition.unwrap_or(0) == 0);
+                Some(count.saturating_sub(1))
+            })
+            .collect();
+        let card_count = cards.last().map_or(1, |last| last + 1);
         let taken = |minor: &u32| config.gpus.iter().any(|gpu| gpu.render_minor == Some(*minor));
         let mut free_minors = (FIRST_RENDER_MINOR..).filter(|minor| !taken(minor));
-        let gpus = config.gpus.iter().zip(0u32..).map(|(gpu, index)| Gpu {
-            config: gpu.clone(),
-            index: index as usize,
-            node: config.cpu_nodes + index,
-            // Like Linux's hash, these are 16 bits wide and in no order.
-            id: (0xC53A + index * 0x9E37) & 0xFFFF,
-            render_minor: gpu.render_minor.or_else(|| free_minors.next()).unwrap_or_default(),
-            pci_bus: 3 + 4 * index,
-            linux: config.linux,
-            powered_on: Instant::now(),
+        let mut nodes = config.cpu_nodes..;
+        let gpus = config.gpus.iter().zip(&cards).enumerate().map(|(index, (gpu, &card))| {
+            let (version, flaws) = (gpu.gfx_target_version, &config.flaws);
+            let chip = Chip::nearest(version);
+            let lost = flaws.lost.iter().any(|&other| cards[other] == card);
+            let narrow = flaws.narrow_links.iter().find(|(other, _)| cards[**other] == card);
+            let alike = config.gpus.iter().filter(|other| other.gfx_target_version == version);
+            let in_hive = config.peer_access && chip.xgmi_rate.is_some() && alike.count() > 1;
+            let take = |numbers: &mut dyn Iterator<Item = u32>| {
+                if lost { 0 } else { numbers.next().unwrap_or(0) }
+            };
+            Gpu {
+                config: gpu.clone(),
+                chip,
+                index,
+                node: take(&mut nodes),
+                // Like Linux's hash, these are 16 bits wide and in no order.
+                id: (0xC53A + index as u32 * 0x9E37) & 0xFFFF,
+                render_minor: gpu.render_minor.unwrap_or_else(|| take(&mut free_minors)),
+                card,
+                numa_node: card * config.cpu_nodes / card_count,
+                lanes: narrow.map_or(chip.pcie.1, |(_, &lanes)| lanes),
+                lost,
+                hive: in_hive.then_some(0xD2CA_0000_0000_0000 | u64::from(version)),
+                linux: config.linux,
+                powered_on,
+            }
         });
         gpus.collect()
     }
 
-    pub fn chip(&self) -> Option<&'static Chip> {
-        CHIPS.iter().find(|chip| chip.version == self.config.gfx_target_version)
+    /// The three buses below this one are left for the bridges above the card.
+    pub fn pci_bus(&self) -> u32 {
+        3 + 4 * self.card
     }
 
-    pub fn pci_device_id(&self) -> u32 {
-        self.chip().unwrap_or(&CHIPS[0]).pci_device_id
+    /// Whether this is the chip that its row describes, and not just one like it.
+    pub fn is_known(&self) -> bool {
+        self.chip.version == self.config.gfx_target_version
     }
 
-    /// The gfx1103 of four compute units or fewer is another die, GC 11.0.4.
+    /// `None` if the simulator runs no kernels on it.
+    pub fn compute(&self) -> Option<Compute> {
+        self.chip.generation.compute
+    }
+
+    /// The number of partitions of its card.
+    pub fn partitions(&self) -> u32 {
+        if self.config.partition.is_some() { self.chip.dies } else { 1 }
+    }
+
+    /// Its compute dies (XCCs).
+    pub fn dies(&self) -> u32 {
+        self.chip.dies / self.partitions()
+    }
+
+    /// A gfx1103 of four compute units or fewer is usually the smaller of that chip's two dies.
+    fn is_small_gfx1103(&self) -> bool {
+        self.config.gfx_target_version == 110_003 && self.config.compute_units <= 4
+    }
+
+    /// The versions of GC, SDMA and NBIF.
+    pub fn blocks(&self) -> [Block; 3] {
+        let [usual, sdma, nbif] = self.chip.blocks;
+        let usual = if self.is_small_gfx1103() { [11, 0, 4] } else { usual };
+        [self.config.graphics_core.unwrap_or(usual), sdma, nbif]
+    }
+
     pub fn arrays_per_engine(&self) -> u32 {
-        let small_die = self.config.gfx_target_version == 110_003 && self.config.compute_units <= 4;
-        if small_die { 1 } else { 2 }
+        if self.is_small_gfx1103() { 1 } else { self.chip.arrays_per_engine }
     }
 
-    /// GC 11.0.0 to 11.0.3 (P4, `kfd_dbg_has_cwsr_workaround`).
+    /// Whether its waves can be saved only if they are privileged (P4, `kfd_dbg_has_cwsr_workaround`).
     pub fn needs_priv(&self) -> bool {
-        (110_000..=110_003).contains(&self.config.gfx_target_version)
-            && self.arrays_per_engine() == 2
-    }
-
-    /// The vector registers of a compute unit (`kfd_get_vgpr_size_per_cu`).
-    pub fn vgpr_bytes(&self) -> u32 {
-        match self.config.gfx_target_version {
-            90_008 | 90_010 | 90_402 => 0x8_0000,
-            110_000 | 110_001 | 110_501 | 120_000 | 120_001 => 0x6_0000,
-            _ => SMALL_VGPR_FILE,
-        }
+        ([11, 0, 0]..=[11, 0, 3]).contains(&self.blocks()[0])
     }
 
     pub fn shader_engines(&self) -> u32 {
-        match self.config.gfx_target_version {
-            // Cut-down cards lose compute units, not engines.
-            110_000 => 6,
-            _ => self.config.compute_units.div_ceil(20),
+        let of_card = self.chip.shader_engines;
+        of_card.map_or(self.config.compute_units.div_ceil(20), |count| count / self.partitions())
+    }
+
+    /// RDNA pairs its compute units. A CDNA array has room for one spare, or for part of one.
+    pub fn compute_units_per_array(&self) -> u32 {
+        let (units, arrays) =
+            (self.config.compute_units, self.shader_engines() * self.arrays_per_engine());
+        match self.chip.generation.simds_per_unit {
+            2 => units.div_ceil(arrays).next_multiple_of(2),
+            _ => units / arrays + 1,
         }
     }
 
-    pub fn compute_units_per_array(&self) -> u32 {
-        let arrays = self.shader_engines() * self.arrays_per_engine();
-        self.config.compute_units.div_ceil(arrays).next_multiple_of(2)
+    /// The engines for PCIe, which have the lowest numbers (`kfd_get_num_sdma_engines`).
+    pub fn pcie_engines(&self) -> u32 {
+        self.sdma_engines().min(2)
     }
 
+    /// All its SDMA engines. A card's partitions share them out evenly (C2).
     pub fn sdma_engines(&self) -> u32 {
-        if self.config.integrated { 1 } else { 2 }
+        if self.config.integrated { 1 } else { self.chip.sdma_engines / self.partitions() }
+    }
+
+    /// The numbers of the queues of each SDMA engine that Linux leaves to processes
+    /// (`kfd_device_info_set_sdma_info`).
+    pub fn sdma_queues(&self) -> Range<u32> {
+        let reserved = if self.chip.generation.has_mes { 2 } else { 0 };
+        reserved..self.chip.sdma_queues_per_engine
+    }
+
+    pub fn shares_hive_with(&self, other: &Gpu) -> bool {
+        self.hive.is_some() && self.hive == other.hive
     }
 
     /// An APU's memory is all within the CPU's reach.
     pub fn large_bar(&self) -> bool {
         self.config.large_bar || self.config.integrated
+    }
+
+    /// The part of its VRAM that the CPU can reach.
+    pub fn visible_vram_bytes(&self) -> u64 {
+        let all = self.config.vram_bytes;
+        if self.large_bar() { all } else { SMALL_BAR_BYTES.min(all / 2) }
     }
 
     /// Whether KFD serves requests for VRAM from GTT (K41, `apu_prefer_gtt`).
@@ -130,15 +204,16 @@ impl Gpu {
     /// What this Linux demands. The first 6.12 is wrong about the gfx1151 (Q22).
     pub fn save_area(&self) -> SaveArea {
         let mistaken = self.linux == Linux::V6_12 && self.config.gfx_target_version == 110_501;
-        self.save_area_with(if mistaken { SMALL_VGPR_FILE } else { self.vgpr_bytes() })
+        self.save_area_with(if mistaken { SMALL_VGPR_FILE } else { self.chip.vgpr_bytes })
     }
 
-    /// After `kfd_queue_ctx_save_restore_size`.
+    /// The sizes for one compute die, after `kfd_queue_ctx_save_restore_size`.
     pub fn save_area_with(&self, vgpr_bytes: u32) -> SaveArea {
         const HEADER: u32 = 40;
-        const SGPRS_LDS_AND_HWREGS: u32 = 0x4000 + 0x1_0000 + 0x1000;
+        const SGPRS_AND_HWREGS: u32 = 0x4000 + 0x1000;
         const GFX10_CONTROL_STACK_LIMIT: u32 = 0x7000;
-        let (version, units) = (self.config.gfx_target_version, self.config.compute_units);
+        let (version, units) =
+            (self.config.gfx_target_version, self.config.compute_units / self.dies());
         let (waves, stack_per_wave) = match version {
             ..100_100 => ((units * 40).min(self.shader_engines() * 512), 8),
             _ => (units * 32, 12),
@@ -147,7 +222,8 @@ impl Gpu {
         if version / 10_000 == 10 {
             control_stack = control_stack.min(GFX10_CONTROL_STACK_LIMIT);
         }
-        let data = (units * (vgpr_bytes + SGPRS_LDS_AND_HWREGS)).next_multiple_of(PAGE as u32);
+        let per_unit = vgpr_bytes + SGPRS_AND_HWREGS + self.chip.lds_kib * 1024;
+        let data = (units * per_unit).next_multiple_of(PAGE as u32);
         SaveArea {
             control_stack,
             context: control_stack + data,
@@ -155,10 +231,19 @@ impl Gpu {
         }
     }
 
-    /// The GPU's clock. Each GPU counts from its own start, beyond 32 bits.
+    /// The nanoseconds since the machine was powered on.
+    pub fn uptime(&self) -> u64 {
+        self.powered_on.elapsed().as_nanos() as u64
+    }
+
     pub fn clock(&self) -> u64 {
-        let nanoseconds_per_tick = 1_000_000 / u128::from(CLOCK_KHZ);
-        let ticks = self.powered_on.elapsed().as_nanos() / nanoseconds_per_tick;
-        ((self.index as u64 + 1) << 36) + ticks as u64
+        self.clock_at(self.uptime())
+    }
+
+    /// What its clock shows at an uptime. Each GPU counts from its own start, beyond 32 bits, so a
+    /// client that compares two GPUs' clocks, or drops the high word, goes wrong.
+    pub fn clock_at(&self, uptime: u64) -> u64 {
+        let nanoseconds_per_tick = 1_000_000 / u64::from(CLOCK_KHZ);
+        ((self.index as u64 + 1) << 36) + uptime / nanoseconds_per_tick
     }
 }

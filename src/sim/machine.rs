@@ -36,7 +36,7 @@ impl Machine {
         Ok(Machine { process: Process::new(kernel)? })
     }
 
-    /// The calling address space's view of the machine: the same KFD process on every call (K9).
+    /// The calling address space's view of the machine: the same KFD process on every call.
     pub fn process(&self) -> Process {
         self.process.clone()
     }
@@ -51,13 +51,14 @@ impl Machine {
     }
 
     /// Has each later report passed to `observer`, which must not call the machine. Only the
-    /// first observer counts.
+    /// first observer counts, and a panic in it has no effect on the machine.
     pub fn on_report(&self, observer: impl Fn(&Report) + Send + Sync + 'static) {
         self.process.kernel().monitor.on_report(Box::new(observer));
     }
 
     /// Has a line for each later ioctl, packet and report passed to `observer`, which must not
-    /// call the machine. Only the first observer counts.
+    /// call the machine. Only the first observer counts, and a panic in it has no effect on the
+    /// machine.
     pub fn on_trace(&self, observer: impl Fn(fmt::Arguments<'_>) + Send + Sync + 'static) {
         self.process.kernel().monitor.on_trace(Box::new(observer));
     }
@@ -65,6 +66,18 @@ impl Machine {
     /// The rules broken so far, oldest first, up to 100 for each rule.
     pub fn reports(&self) -> Vec<Report> {
         self.process.kernel().monitor.reports()
+    }
+
+    /// How many reports there have been, kept or not. It marks a moment for
+    /// [`Machine::reports_since`].
+    pub fn report_count(&self) -> u64 {
+        self.process.kernel().monitor.report_count()
+    }
+
+    /// The reports made since [`Machine::report_count`] gave `count`, oldest first. The latest 100
+    /// of each rule are always among them, however many came before.
+    pub fn reports_since(&self, count: u64) -> Vec<Report> {
+        self.process.kernel().monitor.reports_since(count)
     }
 
     /// Stops the engines. When this returns none is running, and until the hold is dropped
@@ -92,9 +105,9 @@ impl Machine {
 
     /// Asks `decide` before each later `open`, `ioctl` and `mmap`. If it gives an errno, the call
     /// fails with that and does nothing. It replaces any earlier one, and must not call the
-    /// machine.
+    /// machine. If it panics, the call fails with `EIO`.
     ///
-    /// It is given `open`, `mmap`, the name of a KFD ioctl such as `CREATE_QUEUE`, or `DRM`.
+    /// It is given `open`, `flush`, `mmap`, a KFD ioctl's name such as `CREATE_QUEUE`, or `DRM`.
     /// hcq's driver also asks for its anonymous `mmap`, `MADV_DONTFORK` and `MADV_DOFORK`.
     pub fn fail_calls(&self, decide: impl FnMut(&'static str) -> Option<i32> + Send + 'static) {
         self.process.sabotage(Box::new(decide));

@@ -1,4 +1,4 @@
-//! A virtual Linux machine with gfx1100 GPUs.
+//! A virtual Linux machine with AMD GPUs, by default two of the gfx1100.
 //!
 //! A driver talks to it as to Linux, through the system calls of a [`Process`], and rings plain
 //! memory doorbells. It refuses what Linux refuses, with the same errno, and leaves a [`Report`]
@@ -28,6 +28,7 @@ mod bits;
 mod chip;
 mod config;
 mod engine;
+mod fabric;
 mod gpu;
 mod hazard;
 mod isa;

@@ -1,10 +1,11 @@
 //! What a test can observe of a machine: broken rules and counts of work.
 
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, OnceLock};
 
-use super::sync::lock;
+use super::sync::{contain, lock};
 
 /// How sure it is that a real card would misbehave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,7 +21,7 @@ pub enum Severity {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Report {
-    /// The rule's number in `docs/hardware-rules.md`, such as `"Q5"`.
+    /// The rule's number in `docs/hardware-rules.md` or `docs/generations.md`, such as `"Q5"`.
     pub rule: &'static str,
     /// Whether the rule is the hardware's or a policy.
     pub severity: Severity,
@@ -52,7 +53,7 @@ impl fmt::Display for Report {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counters {
-    /// Every `open`, `ioctl`, `mmap`, `read_file`, `list_dir` and `stat`.
+    /// Every call of a [`Process`](super::Process), such as `open`, `ioctl` or `read_file`.
     pub calls: u64,
     /// PM4 dwords consumed, from rings and indirect buffers.
     pub pm4_dwords: u64,
@@ -62,10 +63,23 @@ pub struct Counters {
     pub indirect_buffers: u64,
     /// Kernel dispatches begun.
     pub dispatches: u64,
+    /// Those of them whose arguments or dispatch packet lie in host memory, as an APU's VRAM does.
+    pub dispatches_with_host_arguments: u64,
     /// Instructions that kernels have run, counted once for each wave.
     pub wave_instructions: u64,
     /// Bytes copied or filled by each SDMA engine, over all GPUs.
     pub sdma_bytes_by_engine: Vec<u64>,
+    /// Times that a NOP made an SDMA queue finish its transfers before it began the next.
+    pub sdma_drains: u64,
+    /// Bytes copied or filled by compute queues, with `DMA_DATA`.
+    pub cp_dma_bytes: u64,
+    /// The most compute queues that have existed at once on each GPU of
+    /// [`Config::gpus`](super::Config::gpus), in all processes together.
+    pub most_compute_queues_by_gpu: Vec<u64>,
+    /// Times that any process has opened each GPU's render node.
+    pub render_opens_by_gpu: Vec<u64>,
+    /// Times that any process has acquired each GPU with `ACQUIRE_VM`.
+    pub acquisitions_by_gpu: Vec<u64>,
     /// Allocations not yet freed.
     pub live_allocations: u64,
     /// Queues not yet destroyed.
@@ -84,6 +98,10 @@ impl Tally {
         self.0.fetch_add(amount, Ordering::Relaxed) + amount
     }
 
+    pub fn raise_to(&self, value: u64) {
+        self.0.fetch_max(value, Ordering::Relaxed);
+    }
+
     pub fn get(&self) -> u64 {
         self.0.load(Ordering::Relaxed)
     }
@@ -92,13 +110,29 @@ impl Tally {
 /// A client that breaks a rule in a loop must not use up the host's memory.
 const MAX_REPORTS_PER_RULE: usize = 100;
 
+/// A report, and how many came before it.
+type Numbered = (u64, Report);
+
+#[derive(Default)]
+struct Log {
+    count: u64,
+    /// The first reports of each rule and severity, and the latest of those that followed.
+    kept: BTreeMap<(&'static str, Severity), (Vec<Numbered>, VecDeque<Numbered>)>,
+}
+
+fn oldest_first<'a>(reports: impl Iterator<Item = &'a Numbered>) -> Vec<Report> {
+    let mut reports: Vec<_> = reports.collect();
+    reports.sort_by_key(|(number, _)| number);
+    reports.into_iter().map(|(_, report)| report.clone()).collect()
+}
+
 type ReportObserver = Box<dyn Fn(&Report) + Send + Sync>;
 type TraceObserver = Box<dyn Fn(fmt::Arguments<'_>) + Send + Sync>;
 
 /// Where the kernel and the engines leave their reports and counts.
 #[derive(Default)]
 pub(super) struct Monitor {
-    reports: Mutex<Vec<Report>>,
+    log: Mutex<Log>,
     report_observer: OnceLock<ReportObserver>,
     trace_observer: OnceLock<TraceObserver>,
     pub calls: Tally,
@@ -107,10 +141,27 @@ pub(super) struct Monitor {
     pub indirect_buffers: Tally,
     pub dispatches: Tally,
     pub wave_instructions: Tally,
-    pub sdma_bytes_by_engine: [Tally; 2],
+    pub dispatches_with_host_arguments: Tally,
+    pub sdma_bytes_by_engine: Vec<Tally>,
+    pub sdma_drains: Tally,
+    pub cp_dma_bytes: Tally,
+    pub most_compute_queues_by_gpu: Vec<Tally>,
+    pub render_opens_by_gpu: Vec<Tally>,
+    pub acquisitions_by_gpu: Vec<Tally>,
 }
 
 impl Monitor {
+    pub fn new(gpus: usize, sdma_engines: usize) -> Self {
+        let tallies = |count| (0..count).map(|_| Tally::default()).collect();
+        Self {
+            sdma_bytes_by_engine: tallies(sdma_engines),
+            most_compute_queues_by_gpu: tallies(gpus),
+            render_opens_by_gpu: tallies(gpus),
+            acquisitions_by_gpu: tallies(gpus),
+            ..Self::default()
+        }
+    }
+
     pub fn on_report(&self, observer: ReportObserver) {
         self.report_observer.get_or_init(|| observer);
     }
@@ -121,29 +172,44 @@ impl Monitor {
 
     pub fn trace(&self, line: fmt::Arguments<'_>) {
         if let Some(observer) = self.trace_observer.get() {
-            observer(line);
+            contain(|| observer(line));
         }
     }
 
     pub fn report(&self, report: Report) {
         self.trace(format_args!("{report}"));
-        let mut reports = lock(&self.reports);
-        let alike = |old: &&Report| (old.rule, old.severity) == (report.rule, report.severity);
-        if reports.iter().filter(alike).count() < MAX_REPORTS_PER_RULE {
-            tracing::debug!("{report}");
-            if let Some(observer) = self.report_observer.get() {
-                observer(&report);
-            }
-            reports.push(report);
+        let log = &mut *lock(&self.log);
+        let number = log.count;
+        log.count += 1;
+        let (first, latest) = log.kept.entry((report.rule, report.severity)).or_default();
+        if first.len() == MAX_REPORTS_PER_RULE {
+            latest.truncate(MAX_REPORTS_PER_RULE - 1);
+            return latest.push_front((number, report));
         }
+        contain(|| tracing::debug!("{report}"));
+        if let Some(observer) = self.report_observer.get() {
+            contain(|| observer(&report));
+        }
+        first.push((number, report));
     }
 
     pub fn reports(&self) -> Vec<Report> {
-        lock(&self.reports).clone()
+        oldest_first(lock(&self.log).kept.values().flat_map(|(first, _)| first))
+    }
+
+    pub fn report_count(&self) -> u64 {
+        lock(&self.log).count
+    }
+
+    pub fn reports_since(&self, count: u64) -> Vec<Report> {
+        let log = lock(&self.log);
+        let kept = log.kept.values().flat_map(|(first, latest)| first.iter().chain(latest));
+        oldest_first(kept.filter(|(number, _)| *number >= count))
     }
 
     /// The totals; the counts of live objects are left at zero.
     pub fn totals(&self) -> Counters {
+        let each = |tallies: &[Tally]| tallies.iter().map(Tally::get).collect();
         Counters {
             calls: self.calls.get(),
             pm4_dwords: self.pm4_dwords.get(),
@@ -151,7 +217,13 @@ impl Monitor {
             indirect_buffers: self.indirect_buffers.get(),
             dispatches: self.dispatches.get(),
             wave_instructions: self.wave_instructions.get(),
-            sdma_bytes_by_engine: self.sdma_bytes_by_engine.iter().map(Tally::get).collect(),
+            sdma_bytes_by_engine: each(&self.sdma_bytes_by_engine),
+            dispatches_with_host_arguments: self.dispatches_with_host_arguments.get(),
+            sdma_drains: self.sdma_drains.get(),
+            cp_dma_bytes: self.cp_dma_bytes.get(),
+            most_compute_queues_by_gpu: each(&self.most_compute_queues_by_gpu),
+            render_opens_by_gpu: each(&self.render_opens_by_gpu),
+            acquisitions_by_gpu: each(&self.acquisitions_by_gpu),
             ..Counters::default()
         }
     }

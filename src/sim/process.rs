@@ -1,7 +1,7 @@
 //! The system calls of a client that lives in the simulator's own address space.
 
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::{fmt, io, mem};
 
@@ -9,7 +9,7 @@ use nix::errno::Errno;
 
 use super::kernel::{Kernel, KfdProcess, MapRequest, Stat, ioctl_name};
 use super::memory::{FileId, LocalClient};
-use super::sync::lock;
+use super::sync::{contain, lock};
 
 /// Decides, from a call's name, whether it fails.
 pub(super) type Saboteur = Box<dyn FnMut(&'static str) -> Option<i32> + Send>;
@@ -71,7 +71,9 @@ impl Process {
         if self.0.forked() {
             return Err(Errno::EBADF);
         }
-        let failure = lock(&self.0.saboteur).as_mut().and_then(|decide| decide(name));
+        let failure = lock(&self.0.saboteur)
+            .as_mut()
+            .and_then(|decide| contain(|| decide(name)).unwrap_or(Some(libc::EIO)));
         failure.map(Errno::from_raw).map_or(Ok(()), Err)
     }
 
@@ -82,6 +84,14 @@ impl Process {
     /// Opens a file, close-on-exec. The descriptor is a real one and is closed as usual.
     pub fn open(&self, path: &Path) -> io::Result<OwnedFd> {
         Ok(self.device_call("open")?.open(path)?)
+    }
+
+    /// Stands for duplicating the descriptor and closing the duplicate, which the machine could
+    /// not see. On a render node that makes Linux send the file's pending page-table updates to
+    /// the GPU, as it should before `ACQUIRE_VM`.
+    pub fn flush(&self, fd: BorrowedFd<'_>) -> io::Result<()> {
+        self.device_call("flush")?.flush(FileId::of(fd)?);
+        Ok(())
     }
 
     /// Performs a KFD or DRM ioctl.
@@ -131,6 +141,13 @@ impl Process {
     /// Reads a whole file.
     pub fn read_file(&self, path: &Path) -> io::Result<Vec<u8>> {
         Ok(self.file_call().files.read(path).map(Vec::from)?)
+    }
+
+    /// Gives the target of a symbolic link, as an absolute path.
+    pub fn read_link(&self, path: &Path) -> io::Result<PathBuf> {
+        let files = &self.file_call().files;
+        let not_a_link = || files.node(path).err().unwrap_or(Errno::EINVAL);
+        Ok(files.link(path).ok_or_else(not_a_link)?.into())
     }
 
     /// Lists a directory. As on Linux, the names are not sorted.

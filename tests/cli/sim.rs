@@ -44,7 +44,7 @@ fn main() {
         kfd_serves_threads_and_not_heirs,
         a_sleeper_blocks_nobody_and_wakes_for_a_signal,
         kernels_reach_the_programs_own_pages,
-        a_panic_in_the_supervisor_fails_only_its_call,
+        a_panicking_observer_fails_no_call,
         broken_rules_are_reported,
         a_race_is_reported_and_shuffling_shows_it,
         the_trace_has_ioctls_and_packets,
@@ -211,7 +211,7 @@ fn kernels_reach_the_programs_own_pages() {
     guests("own_pages").clean();
 }
 
-fn a_panic_in_the_supervisor_fails_only_its_call() {
+fn a_panicking_observer_fails_no_call() {
     let machine = hcq::sim::Machine::new(Default::default()).unwrap();
     machine.on_trace(|_| std::panic::resume_unwind(Box::new(())));
     let mut guest = Command::new(std::env::current_exe().unwrap());

@@ -126,7 +126,7 @@ fn an_unwritten_register_is_named() {
     for (register, rule, name) in [
         (0x208, "P3", "NUM_THREAD_Y"),
         (0x20D, "P3", "PGM_HI"),
-        (0x228, "P3", "PGM_RSRC3"),
+        (0x228, "P3?", "PGM_RSRC3"),
         (0x242, "P6", "USER_DATA_2"),
         (0x215, "P3?", "RESOURCE_LIMITS"),
     ] {
@@ -274,23 +274,4 @@ fn the_nth_dispatch_can_fault_or_hang() {
         assert!(!bench.queue.is_done());
         client.expect(rules);
     }
-}
-
-#[test]
-fn a_panic_on_an_engine_is_a_reset_and_spares_the_other_gpu() {
-    let bench = Bench::new("", ENDLESS);
-    let client = &bench.client;
-    client.machine.on_trace(|line| {
-        if line.to_string().contains("sdma [") {
-            std::panic::resume_unwind(Box::new(()));
-        }
-    });
-    // The endless kernel keeps one thread, so the panic meets the other.
-    bench.queue.start(&bench.launch(&[]));
-    eventually(|| client.machine.counters().dispatches == 1);
-    let dma = client.queue(SDMA);
-    dma.start(&[]);
-    client.await_event(client.hardware_event);
-    assert!(client.expect_soon(&["E9"]).contains("panicked"));
-    client.create(client.plan_on(1, COMPUTE, 4096)).unwrap().run(&[]);
 }

@@ -166,7 +166,8 @@ fn without_the_module_only_the_cards_show() {
         assert_eq!(process.stat(path.as_ref()).map_err(errno), Err(Errno::ENOENT));
     }
     let functions = process.list_dir("/sys/bus/pci/devices".as_ref()).unwrap();
-    assert_eq!(functions, ["0000:03:00.1", "0000:03:00.0", "0000:00:00.0"]);
+    let bridges = ["0000:02:00.0", "0000:01:00.0", "0000:00:01.1", "0000:00:00.0"];
+    assert_eq!(functions, [&["0000:03:00.1", "0000:03:00.0"][..], &bridges].concat());
 }
 
 #[test]

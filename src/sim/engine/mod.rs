@@ -1,31 +1,38 @@
 //! The command processor and the SDMA engines.
 //!
 //! The [`Scheduler`] gives each [`Queue`] short turns. In a turn its processor takes packets from
-//! a stream (such as a ring or an indirect buffer), decodes them and carries them out. Nothing
+//! a source (such as a ring or an indirect buffer), decodes them and carries them out. Nothing
 //! blocks within a turn: a wait, a long copy or a running kernel is state that the next turn
 //! resumes.
 
 mod aql;
 mod backoff;
+mod clock;
 mod doorbell;
 mod fields;
+mod mec;
+mod packet_source;
 mod pm4;
 mod queue;
 mod ring;
 mod scheduler;
 mod sdma;
 mod shuffle;
-mod stream;
+mod transfers;
 mod turn;
 mod wait;
 
 use std::sync::Arc;
 
+pub use clock::QueueClock;
 pub use doorbell::{DOORBELL_BYTES, Doorbell};
+pub use mec::{Mec, MecSlot};
 pub use queue::Queue;
 pub use scheduler::{Pause, Scheduler};
 pub use shuffle::Shuffle;
 
+use super::config::Rejected;
+use super::fabric::Fabric;
 use super::gpu::Gpu;
 use super::hazard::Watch;
 use super::memory::{Fault, Vm};
@@ -56,10 +63,10 @@ pub trait Interrupts: Send + Sync {
     fn signal(&self, context: u32);
 
     /// A fault in `vm`, whose table the caller does not hold.
-    fn page_fault(&self, gpu: &Gpu, vm: &Vm, fault: &Fault);
+    fn page_fault(&self, gpu: &Gpu, engine: EngineId, vm: &Vm, fault: &Fault);
 
     /// An error on the compute queue that has this save area.
-    fn queue_error(&self, save_area: u64, error: QueueError);
+    fn queue_error(&self, gpu: &Gpu, save_area: u64, error: QueueError);
 
     /// The whole GPU has hung, and is reset.
     fn reset(&self, gpu: &Gpu);
@@ -71,7 +78,7 @@ pub struct QueueSetup {
     pub engine: EngineId,
     /// Whether a compute queue takes AQL packets instead of PM4.
     pub aql: bool,
-    /// Whether it is ever given time (Q2).
+    /// Whether it is given time from the start. `UPDATE_QUEUE` can change that (Q2, Q24).
     pub active: bool,
     pub ring: u64,
     pub ring_bytes: u32,
@@ -86,6 +93,12 @@ pub struct QueueSetup {
     pub watch: Option<Watch>,
     /// `None` if the queue finishes each packet before it takes the next.
     pub shuffle: Option<Shuffle>,
+    /// The choices of a driver on which this machine hangs.
+    pub rejected: Rejected,
+    pub clock: QueueClock,
+    /// `None` for an SDMA queue.
+    pub mec_slot: Option<MecSlot>,
+    pub fabric: Arc<Fabric>,
     pub gpu: Arc<Gpu>,
     pub vm: Arc<Vm>,
     pub interrupts: Arc<dyn Interrupts>,

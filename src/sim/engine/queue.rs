@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::aql::AqlProcessor;
 use super::ring::Ring;
 use super::turn::{Halt, Outcome, Step, Turn};
-use super::{EngineId, QueueSetup, Shuffle, pm4, sdma};
+use super::{EngineId, MecSlot, QueueSetup, Shuffle, pm4, sdma};
 use crate::sim::monitor::Report;
 use crate::sim::sync::lock;
 
@@ -35,6 +35,8 @@ pub struct Queue {
     pub(super) setup: QueueSetup,
     /// Keeps the engine from taking the lock again while `retire` waits for it.
     retiring: AtomicBool,
+    /// Whether it is given time.
+    active: AtomicBool,
     /// `None` once the queue has stopped.
     running: Mutex<Option<Running>>,
 }
@@ -51,9 +53,11 @@ enum Running {
 impl Running {
     fn new(setup: &QueueSetup) -> Self {
         let processor: Box<dyn Processor> = match setup.engine {
-            EngineId::Compute if setup.aql => return Self::Aql(Box::default()),
-            EngineId::Compute => Box::new(pm4::CommandProcessor::default()),
-            EngineId::Sdma(engine) => Box::new(sdma::CopyProcessor::new(engine)),
+            EngineId::Compute if setup.aql => {
+                return Self::Aql(Box::new(AqlProcessor::new(&setup.gpu)));
+            }
+            EngineId::Compute => Box::new(pm4::CommandProcessor::new(&setup.gpu)),
+            EngineId::Sdma(_) => Box::new(sdma::CopyProcessor::default()),
         };
         Self::Dwords { ring: Ring::new(setup), processor }
     }
@@ -75,9 +79,18 @@ impl Running {
     fn run(&mut self, turn: &Turn<'_>) -> Outcome<Activity> {
         self.poll(turn)?;
         let mut began = None;
-        let shuffle = turn.queue.shuffle.as_ref();
-        let may_run = || !turn.queue.vm.is_evicted() && !shuffle.is_some_and(Shuffle::is_stalled);
-        while may_run() && self.step(turn)? == Step::Advanced {
+        let QueueSetup { shuffle, vm, clock, gpu, fabric, .. } = turn.queue;
+        let shuffle = shuffle.as_ref();
+        while !vm.is_evicted() && !shuffle.is_some_and(Shuffle::is_stalled) && !clock.is_ahead(gpu)
+        {
+            fabric.restore_stuck_bits();
+            if self.step(turn)? == Step::Blocked {
+                // At the end of a turn's work, more packets may have come since the ring was polled.
+                if began.is_none() {
+                    clock.follow_host();
+                }
+                break;
+            }
             shuffle.inspect(|shuffle| shuffle.after_step());
             if began.get_or_insert_with(Instant::now).elapsed() > TURN_LENGTH {
                 return Ok(Activity::Busy);
@@ -89,8 +102,22 @@ impl Running {
 
 impl Queue {
     pub(super) fn new(setup: QueueSetup) -> Self {
-        let running = setup.active.then(|| Running::new(&setup));
-        Self { setup, retiring: AtomicBool::new(false), running: Mutex::new(running) }
+        let (active, running) = (setup.active.into(), Mutex::new(Some(Running::new(&setup))));
+        Self { setup, retiring: AtomicBool::new(false), active, running }
+    }
+
+    /// Takes the queue off its engine with all its state, or puts it back. Once it is off, it
+    /// touches no memory.
+    pub fn set_active(&self, active: bool) {
+        self.active.store(active, Ordering::SeqCst);
+        // Wait for the turn in progress.
+        drop(lock(&self.running));
+    }
+
+    fn may_run(&self) -> bool {
+        self.active.load(Ordering::SeqCst)
+            && !self.retiring.load(Ordering::SeqCst)
+            && !self.setup.vm.is_evicted()
     }
 
     /// A panic, which has been printed, counts as a crash of the GPU: the client hears of it, and
@@ -99,20 +126,20 @@ impl Queue {
         catch_unwind(AssertUnwindSafe(|| self.run_turn())).unwrap_or_else(|_| {
             let queue = &self.setup;
             queue.vm.evict();
-            let report = Report::error("E9", "the simulator panicked, and resets the GPU");
-            // What panicked may be an observer of reports.
-            let _ = catch_unwind(AssertUnwindSafe(|| queue.report(report)));
+            queue.report(Report::error("E9", "the simulator panicked, and resets the GPU"));
             queue.interrupts.reset(&queue.gpu);
             Activity::Worked
         })
     }
 
     fn run_turn(&self) -> Activity {
-        if self.retiring.load(Ordering::SeqCst) || self.setup.vm.is_evicted() {
+        if !self.may_run() {
             return Activity::Idle;
         }
         let mut state = lock(&self.running);
-        let Some(running) = state.as_mut() else { return Activity::Idle };
+        let Some(running) = state.as_mut().filter(|_| self.may_run()) else {
+            return Activity::Idle;
+        };
         self.setup.deliver_interrupts(false);
         let outcome = running.run(&Turn::new(&self.setup, &self.setup.vm.table()));
         outcome.unwrap_or_else(|halt| {
@@ -133,15 +160,21 @@ impl Queue {
         match halt {
             Halt::Fault(fault, report) => {
                 queue.report(report.unwrap_or_else(|| fault.explain(&queue.vm.table())));
-                queue.interrupts.page_fault(&queue.gpu, &queue.vm, &fault);
+                queue.interrupts.page_fault(&queue.gpu, queue.engine, &queue.vm, &fault);
             }
             Halt::Error(error, report) => {
                 queue.report(report);
                 if queue.engine == EngineId::Compute {
-                    queue.interrupts.queue_error(queue.save_area, error);
+                    queue.interrupts.queue_error(&queue.gpu, queue.save_area, error);
                 }
             }
             Halt::Stuck(report) => queue.report(report),
+            Halt::Hang => {}
+            Halt::Reset(report) => {
+                queue.report(report);
+                queue.vm.evict();
+                queue.interrupts.reset(&queue.gpu);
+            }
         }
     }
 
@@ -149,10 +182,12 @@ impl Queue {
     pub(super) fn retire(&self) {
         self.retiring.store(true, Ordering::SeqCst);
         let running = lock(&self.running).take();
+        self.setup.mec_slot.iter().for_each(MecSlot::leave);
         self.setup.wind_up();
         let Some(Running::Dwords { mut ring, .. }) = running else { return };
         let table = self.setup.vm.table();
-        if !self.setup.vm.is_evicted()
+        if self.active.load(Ordering::SeqCst)
+            && !self.setup.vm.is_evicted()
             && let Err(halt) = ring.check_announced(&Turn::new(&self.setup, &table))
             && let Halt::Stuck(report) = *halt
         {

@@ -1,6 +1,6 @@
 //! A queue's ring, with its write pointer, read pointer and doorbell.
 
-use super::stream::Stream;
+use super::packet_source::PacketSource;
 use super::turn::{Halt, Outcome, Turn};
 use super::{EngineId, QueueSetup};
 use crate::sim::memory::{Use, Width};
@@ -47,11 +47,13 @@ impl Ring {
     /// follows the write pointer, so moving that too early shows too (Q19).
     pub fn poll(&mut self, turn: &Turn<'_>) -> Outcome {
         let doorbell = turn.queue.doorbell.take().map_err(Halt::stuck)?;
-        if doorbell.is_none() && self.available() == 0 {
+        // Linux has an SDMA 4 engine poll no write pointer, so it learns only from its doorbell (C19).
+        let polls = self.unit == Unit::Dwords || !turn.queue.gpu.chip.generation.has_sdma_4;
+        if doorbell.is_none() && (self.available() == 0 || !polls) {
             return Ok(());
         }
         let pointer = turn.memory.load(turn.queue.write_pointer, Width::Qword)?;
-        let written = self.position("write pointer", pointer, self.written)?;
+        let mut written = self.position("write pointer", pointer, self.written)?;
         if let Some(value) = doorbell {
             self.rung = self.position("doorbell", value, self.rung)?;
             if self.rung > written {
@@ -59,6 +61,9 @@ impl Ring {
                     format!("the doorbell {value} is ahead of the write pointer {pointer}");
                 return Err(Halt::stuck(Report::error("Q19", message)));
             }
+        }
+        if !polls {
+            written = self.rung;
         }
         if written - self.consumed >= self.size {
             let rule = if self.unit == Unit::Dwords { "Q16" } else { "Q17" };
@@ -104,7 +109,7 @@ impl Ring {
     }
 }
 
-impl Stream for Ring {
+impl PacketSource for Ring {
     fn available(&self) -> u64 {
         self.written - self.consumed
     }

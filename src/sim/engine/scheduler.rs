@@ -12,7 +12,7 @@ use std::thread::{self, JoinHandle};
 
 use super::backoff::Backoff;
 use super::queue::{Activity, Queue};
-use super::{EngineId, QueueSetup};
+use super::{EngineId, MecSlot, QueueSetup};
 use crate::sim::sync::{lock, wait_while};
 
 #[derive(Default)]
@@ -70,7 +70,10 @@ impl Scheduler {
             None => {
                 let shared = self.shared.clone();
                 let builder = thread::Builder::new().name("hcq-sim-engine".into());
-                lock(&self.threads).push(builder.spawn(move || shared.serve())?);
+                let thread = builder
+                    .spawn(move || shared.serve())
+                    .inspect_err(|_| setup.mec_slot.iter().for_each(MecSlot::leave))?;
+                lock(&self.threads).push(thread);
                 let engine = Arc::new(Engine { gpu, id, claimed: AtomicBool::new(false) });
                 roster.engines.push(engine.clone());
                 engine

@@ -4,6 +4,7 @@ use std::fmt::{self, Debug};
 
 use super::fields::INVALIDATE_INSTRUCTIONS;
 use super::{QueueError, QueueSetup};
+use crate::sim::config::Rejected;
 use crate::sim::hazard::Watch;
 use crate::sim::memory::{Client, Fault, GpuMemory, PageTable, Placement, Use, Width};
 use crate::sim::monitor::Report;
@@ -31,6 +32,10 @@ pub enum Halt {
     Error(QueueError, Report),
     /// The client hears nothing of it, and the queue never moves again.
     Stuck(Report),
+    /// The same without a report, because the machine was configured to hang here.
+    Hang,
+    /// The whole GPU hangs, and Linux resets it.
+    Reset(Report),
 }
 
 pub type Outcome<T = ()> = Result<T, Box<Halt>>;
@@ -70,6 +75,7 @@ impl QueueSetup {
     pub(super) fn wind_up(&self) {
         self.deliver_interrupts(true);
         if let Some(watch) = &self.watch {
+            watch.drain_cp_dma();
             watch.announce(watch.now());
         }
     }
@@ -109,12 +115,24 @@ impl<'a> Turn<'a> {
         report.into_iter().for_each(|report| self.queue.report(report));
     }
 
+    /// Hangs the queue if the machine was configured to reject this choice.
+    pub fn hang_if_rejected(&self, choice: Rejected) -> Outcome {
+        if self.queue.rejected.intersects(choice) { Err(Box::new(Halt::Hang)) } else { Ok(()) }
+    }
+
+    /// Stores the time, for a timestamp packet.
+    pub fn stamp(&self, address: u64) -> Outcome {
+        self.hang_if_rejected(Rejected::TIMESTAMP)?;
+        self.store(address, Width::Qword, self.queue.clock.stamp(&self.queue.gpu))
+    }
+
     pub fn watch(&self) -> Option<&'a Watch> {
         self.queue.watch.as_ref()
     }
 
     /// Notes new packets or a wait that has passed: what follows may rely on any signal so far.
     pub fn inform(&self) {
+        self.queue.clock.follow_host();
         if let Some(watch) = self.watch() {
             watch.inform();
         }
@@ -153,7 +171,7 @@ impl<'a> Turn<'a> {
         }
     }
 
-    /// Takes the bits of P15.
+    /// Takes the cache bits as `ACQUIRE_MEM` has them (P15).
     pub fn operate_caches(&self, control: u32) {
         if control & INVALIDATE_INSTRUCTIONS != 0 {
             self.queue.vm.code_generation.add(1);

@@ -2,6 +2,7 @@
 
 use super::fields::{Decoded, Fields};
 use super::turn::{Outcome, Turn};
+use crate::sim::config::Rejected;
 use crate::sim::memory::{Use, Width};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +39,7 @@ impl Comparison {
 impl Wait {
     /// The checks made once, as the wait begins.
     pub fn begin(&self, turn: &Turn<'_>) -> Outcome {
+        turn.hang_if_rejected(Rejected::WAIT)?;
         if !turn.memory.translate(self.address, Use::Read)?.uncached {
             // tinygrad's tests do it on a card, for a value that the same GPU writes.
             turn.warn("P20", format!("a wait on {:#x}, which is cached memory", self.address));

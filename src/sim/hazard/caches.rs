@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use super::operation::{Operation, Time};
 use super::pages::{Extent, PageMap};
+use crate::sim::gpu::Gpu;
 use crate::sim::isa::Touched;
 use crate::sim::memory::{
     ByteSet, GpuMemory, LINE, Mapping, PAGE, POISON, PageBytes, Placement, Use, each_bit,
@@ -66,6 +67,9 @@ struct Values {
 
 pub struct Caches {
     gpu: usize,
+    has_gl1: bool,
+    /// Whether a wave's uncached reads and writes of one address can pass each other (N8).
+    pub reorders_uncached: bool,
     invalidated: [Time; LEVELS.len()],
     written_back: Time,
     pages: PageMap<Held>,
@@ -118,9 +122,19 @@ impl Values {
 }
 
 impl Caches {
-    pub fn new(gpu: usize) -> Self {
+    pub fn new(gpu: &Gpu) -> Self {
+        let has_gl1 = gpu.compute().is_some_and(|compute| compute.has_gl1);
         let (invalidated, pages, unwritten) = Default::default();
-        Self { gpu, invalidated, written_back: 0, pages, unwritten }
+        let reorders_uncached = gpu.compute().is_some_and(|compute| compute.reorders_uncached);
+        Self {
+            gpu: gpu.index,
+            has_gl1,
+            reorders_uncached,
+            invalidated,
+            written_back: 0,
+            pages,
+            unwritten,
+        }
     }
 
     pub fn invalidate(&mut self, level: Level, now: Time) {
@@ -184,8 +198,8 @@ impl Caches {
         let (scalar, vector) = (page.scalar_reads.lines(), page.vector_reads.lines());
         let behind_hdp = buffer.placement == Placement::Vram && buffer.owner == self.gpu;
         let all_if = |condition: bool| if condition { page.lines() } else { 0 };
-        let filled =
-            [scalar, vector, scalar | vector, all_if(!buffer.uncached), all_if(behind_hdp)];
+        let gl1 = if self.has_gl1 { scalar | vector } else { 0 };
+        let filled = [scalar, vector, gl1, all_if(!buffer.uncached), all_if(behind_hdp)];
         held.lines.iter_mut().zip(filled).for_each(|(lines, new)| *lines |= new);
     }
 

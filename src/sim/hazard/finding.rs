@@ -60,6 +60,10 @@ impl Finding {
         let other = earlier.operation;
         let same_queue = operation.queue == other.queue;
         let (rule, missing) = match (same_queue, other.is_announced(), other.is_overtaken()) {
+            _ if other.is_cp_dma() && !other.has_ended() || same_queue && other.is_cp_dma() => {
+                ("P26", "a DMA_DATA of no bytes after that, as nothing else waits for it")
+            }
+            (true, _, _) if operation.is_cp_dma() => ("P26", "CS_PARTIAL_FLUSH between them"),
             (true, true, _) => ("P18", "CS_PARTIAL_FLUSH, as RELEASE_MEM holds nothing back"),
             (true, false, _) => ("P13", "CS_PARTIAL_FLUSH between them"),
             (false, _, true) if other.is_kernel() => {
@@ -114,6 +118,19 @@ impl Finding {
         }
     }
 
+    /// A kernel that reads and stores the same uncached bytes on gfx12.
+    pub fn unordered(address: u64) -> Self {
+        Self {
+            rule: "N8",
+            severity: Severity::Warning,
+            hazard: "uncached accesses can pass each other",
+            kind: Kind::Store,
+            address,
+            other: "it also reads".into(),
+            missing: "a buffer that is COHERENT and not UNCACHED".into(),
+        }
+    }
+
     pub fn stale_code(address: u64, writer: Option<String>) -> Self {
         Self {
             rule: "P24",
@@ -138,9 +155,13 @@ impl Finding {
     }
 }
 
-/// Whether a GPU's own copy engines bypass its GL2 is unconfirmed (S11).
+/// A GPU's own engines bypass its GL2 on gfx12 (N7). On gfx11 that is unconfirmed (S11).
 fn gl2_rule(outsider: &Operation, gpu: usize) -> (&'static str, Severity) {
-    if outsider.queue.gpu == gpu { ("S11", Severity::Warning) } else { ("P24", Severity::Error) }
+    match outsider.queue {
+        queue if queue.gpu != gpu => ("P24", Severity::Error),
+        queue if queue.engines_bypass_gl2 => ("N7", Severity::Error),
+        _ => ("S11", Severity::Warning),
+    }
 }
 
 fn cpu_rule(buffer: &Mapping) -> &'static str {

@@ -52,10 +52,17 @@ impl State {
             })
         });
         let caches = &mut self.caches[kernel.queue.gpu];
-        disorder.or_else(|| {
+        let finding = disorder.or_else(|| {
             slice.pages().find_map(|page| {
                 let stale = caches.check(kernel, page, |at| slice.written_by_sibling(page, at))?;
                 Some(Finding::stale(kernel, &stale, buffer_at(page.address)?))
+            })
+        });
+        finding.or_else(|| {
+            let mut pages = slice.pages().filter(|_| caches.reorders_uncached);
+            pages.find_map(|page| {
+                let offset = page.stores.first_common(&page.vector_reads, u64::MAX)?;
+                (!is_cached(page.address)).then(|| Finding::unordered(page.address + offset as u64))
             })
         })
     }

@@ -27,6 +27,7 @@ pub use code::FetchedCode;
 pub use operation::{Operation, Time, Work};
 pub use watch::{Watch, take_hdp_flush};
 
+use super::gpu::Gpu;
 use super::memory::{Mapping, Placement};
 use super::monitor::Report;
 use super::sync::lock;
@@ -49,8 +50,8 @@ struct State {
 }
 
 impl Hazards {
-    pub fn new(gpus: usize) -> Self {
-        let caches = (0..gpus).map(Caches::new).collect();
+    pub fn new(gpus: &[Arc<Gpu>]) -> Self {
+        let caches = gpus.iter().map(|gpu| Caches::new(gpu)).collect();
         let (timelines, history) = Default::default();
         Self(Mutex::new(State { now: 0, timelines, history, caches }))
     }
@@ -114,7 +115,7 @@ impl State {
                 return Some(Finding::race(operation, kind, &earlier));
             }
             let is_dirty = earlier.kind != Kind::Read
-                && other.is_kernel()
+                && other.writes_through(other.queue.gpu)
                 && !operation.writes_through(other.queue.gpu)
                 && !self.caches[other.queue.gpu].has_written_back(other)
                 && is_cached(earlier.address);

@@ -28,18 +28,19 @@ pub struct QueueName {
     pub id: u32,
     /// Tells it from an earlier queue with the same id.
     pub made: Time,
+    /// Whether its GPU's command processor and SDMA are known to work outside GL2 (N7).
+    pub engines_bypass_gl2: bool,
 }
 
 #[derive(Clone, Copy)]
 pub enum Work {
     /// The machine's `number`th dispatch.
-    Kernel {
-        number: u64,
-        entry: u64,
-    },
+    Kernel { number: u64, entry: u64 },
     Transfer {
         to: u64,
         bytes: u64,
+        /// Whether it is the command processor's (P26), and not an SDMA engine's.
+        is_cp_dma: bool,
     },
 }
 
@@ -63,19 +64,32 @@ impl Operation {
         matches!(self.work, Work::Kernel { .. })
     }
 
-    /// Whether it is known to share this GPU's GL2 with that GPU's kernels.
-    pub(super) fn writes_through(&self, gpu: usize) -> bool {
-        self.is_kernel() && self.queue.gpu == gpu
+    pub(super) fn is_cp_dma(&self) -> bool {
+        matches!(self.work, Work::Transfer { is_cp_dma: true, .. })
     }
 
-    /// Whether the two cannot overlap. Transfers on one queue have a check of their own (S4).
+    /// Whether it is known to share this GPU's GL2 with that GPU's kernels.
+    pub(super) fn writes_through(&self, gpu: usize) -> bool {
+        self.queue.gpu == gpu
+            && (self.is_kernel() || self.is_cp_dma() && !self.queue.engines_bypass_gl2)
+    }
+
+    /// Whether the two cannot overlap. Transfers on one queue have checks of their own (S4, P26).
     pub(super) fn follows(&self, other: &Operation) -> bool {
-        let in_order = other.began == self.began || other.began < self.drained || !self.is_kernel();
+        let in_order = match (other.is_kernel(), self.is_kernel()) {
+            (true, _) => other.began == self.began || other.began < self.drained,
+            (false, true) => other.ended_before(self.began),
+            (false, false) => true,
+        };
         (self.queue == other.queue && in_order) || other.announced.load(Relaxed) < self.informed
     }
 
     pub(super) fn ended_before(&self, time: Time) -> bool {
         self.ended.load(Relaxed) < time
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.ended_before(NEVER)
     }
 
     pub(super) fn is_announced(&self) -> bool {
@@ -90,6 +104,11 @@ impl Operation {
         if self.ended.load(Relaxed) == NEVER {
             self.ended.store(now, Relaxed);
         }
+    }
+
+    fn announce(&self, now: Time) {
+        self.end(now);
+        self.announced.store(now, Relaxed);
     }
 
     pub(super) fn is_reported(&self) -> bool {
@@ -111,7 +130,10 @@ impl fmt::Display for Work {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Kernel { number, entry } => write!(f, "dispatch {number} (kernel {entry:#x})"),
-            Self::Transfer { to, bytes } => write!(f, "the transfer of {bytes} bytes to {to:#x}"),
+            Self::Transfer { to, bytes, is_cp_dma } => {
+                let name = if *is_cp_dma { "DMA_DATA" } else { "transfer" };
+                write!(f, "the {name} of {bytes} bytes to {to:#x}")
+            }
         }
     }
 }
@@ -129,6 +151,9 @@ pub struct Timeline {
     pub informed: Time,
     pub arrivals: Option<Arrivals>,
     unannounced: VecDeque<Arc<Operation>>,
+    /// The command processor's transfers, which are kept apart because only their own drain ends
+    /// them. A signal after that announces them.
+    unannounced_cp_dma: VecDeque<Arc<Operation>>,
     /// A kernel that wrote where the CPU could read it but for GL2, and the address.
     pub cached_from_cpu: Option<(Arc<Operation>, u64)>,
 }
@@ -136,11 +161,15 @@ pub struct Timeline {
 impl Timeline {
     pub fn has_unannounced(&self) -> bool {
         !self.unannounced.is_empty()
+            || self.unannounced_cp_dma.front().is_some_and(|first| first.has_ended())
     }
 
     pub fn begin(&mut self, queue: QueueName, work: Work, now: Time) -> Arc<Operation> {
         if self.unannounced.len() == MAX_UNANNOUNCED {
             self.announce(self.unannounced[0].just_after(), 0);
+        }
+        if self.unannounced_cp_dma.len() == MAX_UNANNOUNCED {
+            self.unannounced_cp_dma.drain(..1).for_each(|oldest| oldest.announce(0));
         }
         let operation = Arc::new(Operation {
             queue,
@@ -153,7 +182,12 @@ impl Timeline {
             overtaken: false.into(),
             reported: false.into(),
         });
-        self.unannounced.push_back(operation.clone());
+        let list = if operation.is_cp_dma() {
+            &mut self.unannounced_cp_dma
+        } else {
+            &mut self.unannounced
+        };
+        list.push_back(operation.clone());
         operation
     }
 
@@ -166,18 +200,28 @@ impl Timeline {
         self.drained = now;
     }
 
+    pub fn drain_cp_dma(&mut self, now: Time) {
+        let running = self.unannounced_cp_dma.iter().rev().take_while(|it| !it.has_ended());
+        running.for_each(|operation| operation.end(now));
+    }
+
+    fn announce_cp_dma(&mut self, limit: Time, now: Time) {
+        let count =
+            self.unannounced_cp_dma.partition_point(|operation| operation.ended_before(limit));
+        self.unannounced_cp_dma.drain(..count).for_each(|operation| operation.announce(now));
+    }
+
     /// Lets everyone know that what began before `limit` has ended.
     pub fn announce(&mut self, limit: Time, now: Time) {
         let count = self.unannounced.partition_point(|operation| operation.began < limit);
-        for operation in self.unannounced.drain(..count) {
-            operation.end(now);
-            operation.announced.store(now, Relaxed);
-        }
+        self.unannounced.drain(..count).for_each(|operation| operation.announce(now));
+        self.announce_cp_dma(limit, now);
     }
 
     /// A write that waits for nothing tells only of what the queue had waited for (P18, S5).
     pub fn write_at_once(&mut self, now: Time) {
         self.announce(self.drained, now);
+        self.announce_cp_dma(now, now);
         self.running().for_each(|operation| operation.overtaken.store(true, Relaxed));
     }
 }

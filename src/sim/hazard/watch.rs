@@ -12,6 +12,7 @@ use super::kernel::Slice;
 use super::operation::{Operation, QueueName, Time, Timeline, Work};
 use super::pages::Extent;
 use super::{Hazards, State};
+use crate::sim::gpu::Gpu;
 use crate::sim::isa::Footprint;
 use crate::sim::memory::{GpuMemory, Region, Use};
 use crate::sim::monitor::Report;
@@ -43,7 +44,7 @@ pub fn take_hdp_flush(register_page: &Region) -> bool {
 impl Watch {
     pub fn new(
         hazards: Arc<Hazards>,
-        gpu: usize,
+        gpu: &Gpu,
         id: u32,
         register_page: Option<Arc<Region>>,
         arrivals: Option<Arrivals>,
@@ -52,7 +53,12 @@ impl Watch {
         let made = state.tick();
         state.timelines.entry(made).or_default().arrivals = arrivals;
         drop(state);
-        Self { hazards, queue: QueueName { gpu, id, made }, register_page }
+        let engines_bypass_gl2 = gpu.compute().is_some_and(|compute| compute.engines_bypass_gl2);
+        Self {
+            hazards,
+            queue: QueueName { gpu: gpu.index, id, made, engines_bypass_gl2 },
+            register_page,
+        }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -107,6 +113,11 @@ impl Watch {
         self.advance(Timeline::drain);
     }
 
+    /// The queue has waited for its `DMA_DATA` packets.
+    pub fn drain_cp_dma(&self) {
+        self.advance(Timeline::drain_cp_dma);
+    }
+
     /// Comes before a signal that waited for the work begun before `limit`.
     pub fn announce(&self, limit: Time) {
         self.state().announce(self.queue, |timeline, now| timeline.announce(limit, now));
@@ -122,7 +133,7 @@ impl Watch {
         self.state().forget_values(span(address, bytes));
     }
 
-    /// Takes the bits of P15.
+    /// Takes the cache bits as `ACQUIRE_MEM` has them (P15).
     pub fn operate_caches(&self, control: u32) {
         let mut state = self.state();
         let now = state.tick();
@@ -192,7 +203,7 @@ impl Watch {
         from: Option<u64>,
         memory: &GpuMemory<'_>,
     ) -> Option<Report> {
-        let Work::Transfer { to, bytes } = transfer.work else { return None };
+        let Work::Transfer { to, bytes, is_cp_dma } = transfer.work else { return None };
         let mut state = self.state();
         let is_cached = |at| memory.translate(at, Use::Read).is_ok_and(|buffer| !buffer.uncached);
         let mut finding = None;
@@ -202,7 +213,9 @@ impl Watch {
             finding = finding.or_else(|| state.check_order(transfer, &extent, kind, is_cached));
             state.history.add_span(transfer, kind, range);
         }
-        transfer.end(state.tick());
+        if !is_cp_dma {
+            transfer.end(state.tick());
+        }
         state.write(transfer, &Extent::Range(span(to, bytes)));
         finding?.report(transfer, memory)
     }

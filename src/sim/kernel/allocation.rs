@@ -9,6 +9,7 @@ use super::drm::RESERVED_VRAM;
 use super::process::{Device, KfdProcess, State, host_errno};
 use super::uapi::{self, AllocFlags};
 use super::{GTT_BYTES, SYSTEM_MEMORY_BYTES, Usage, lowest_free};
+use crate::sim::chip::Uncached;
 use crate::sim::config::Linux;
 use crate::sim::engine::DOORBELL_BYTES;
 use crate::sim::gpu::Gpu;
@@ -22,7 +23,7 @@ const POISONED_HEAD: u64 = 256 << 10;
 const AVAILABLE_GRANULE: u64 = 2 << 20;
 
 pub(super) struct Allocation {
-    /// How it appears in each GPU that maps it.
+    /// How it appears in a GPU that maps it, but for `uncached`, which depends on the chip.
     pub mapping: Mapping,
     pub flags: AllocFlags,
     pub mmap_offset: u64,
@@ -31,11 +32,23 @@ pub(super) struct Allocation {
 }
 
 impl Allocation {
-    /// Its entries in a page table: `AQL_QUEUE_MEM` appears twice in a row (K21).
-    pub fn views(&self) -> impl Iterator<Item = Mapping> + use<> {
+    /// Its entries in a GPU's page table: `AQL_QUEUE_MEM` appears twice in a row (K21).
+    pub fn views(&self, gpu: &Gpu) -> impl Iterator<Item = Mapping> + use<> {
         let count = if self.flags.contains(AllocFlags::AQL_QUEUE_MEM) { 2 } else { 1 };
-        let first = self.mapping.clone();
+        let first = Mapping { uncached: self.is_uncached_on(gpu), ..self.mapping.clone() };
         (0..count).map(move |n| Mapping { start: first.start + n * first.size, ..first.clone() })
+    }
+
+    /// The same flags mean different things to different chips (K23, N8, C17).
+    fn is_uncached_on(&self, gpu: &Gpu) -> bool {
+        self.flags.contains(AllocFlags::UNCACHED)
+            || match gpu.chip.uncached {
+                Uncached::ByEitherFlag => {
+                    self.flags.intersects(AllocFlags::COHERENT | AllocFlags::EXT_COHERENT)
+                }
+                Uncached::ByItsFlag(_) => false,
+                Uncached::ByItsFlagOrInHost => self.mapping.placement != Placement::Vram,
+            }
     }
 }
 
@@ -80,7 +93,7 @@ impl Usage {
 impl KfdProcess {
     /// The GPU in the upper half of a handle (K31).
     pub(super) fn owner_of(&self, handle: u64) -> Result<&Arc<Gpu>, Errno> {
-        let owner = self.kernel.gpus.iter().find(|gpu| u64::from(gpu.id) == handle >> 32);
+        let owner = self.kernel.gpus().find(|gpu| u64::from(gpu.id) == handle >> 32);
         owner.ok_or_else(|| self.stale_handle(Errno::EINVAL, handle))
     }
 
@@ -191,7 +204,9 @@ impl KfdProcess {
         Ok(match placement {
             Placement::Vram => {
                 poison(&region);
-                Pages::Device(Arc::new(region))
+                let region = Arc::new(region);
+                self.kernel.fabric.allocated(device.gpu.index, &region);
+                Pages::Device(region)
             }
             Placement::Gtt => Pages::Device(Arc::new(region)),
             Placement::Userptr => Pages::Client(self.user_pages(args, region.len())?),

@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
+use std::time::Instant;
 
 use nix::errno::Errno;
 
@@ -40,7 +41,7 @@ impl KfdProcess {
         match self.kernel.files.node(path)? {
             Node::Device { refusal: Some(errno), .. } => Err(*errno),
             // K11: KFD has no device to serve.
-            Node::Device { kind: DeviceKind::Kfd, .. } if self.kernel.gpus.is_empty() => {
+            Node::Device { kind: DeviceKind::Kfd, .. } if self.kernel.gpus().count() == 0 => {
                 Err(Errno::EINVAL)
             }
             Node::Device { kind: DeviceKind::Kfd, .. } => {
@@ -49,10 +50,18 @@ impl KfdProcess {
             Node::Device { kind, .. } => {
                 let fd = memfd_for(&self.kernel.files.resolve(path))?;
                 lock(&self.open_files).insert(FileId::of(fd.as_fd())?, *kind);
+                if let DeviceKind::Render(gpu) = kind {
+                    self.kernel.monitor.render_opens_by_gpu[*gpu].add(1);
+                }
                 Ok(fd)
             }
             _ => self.kernel.files.open_text(path),
         }
+    }
+
+    /// Notes that a duplicate of a file was closed, which runs `amdgpu_flush` on a render node.
+    pub fn flush(&self, id: FileId) {
+        lock(&self.flushed_files).entry(id).or_insert_with(Instant::now);
     }
 
     /// Takes in a device file that another process may have opened. KFD refuses such a one (K10).

@@ -11,7 +11,7 @@ use super::process::{GPU_ADDRESSES, KfdProcess};
 use super::uapi::{DeviceInfo, DrmInfo, DrmVersion, HeapInfo};
 use crate::sim::config::Linux;
 use crate::sim::gpu::{self, Gpu};
-use crate::sim::memory::PAGE;
+use crate::sim::memory::{FileId, PAGE};
 use crate::sim::sync::lock;
 
 const VERSION: u32 = 0xC040_6400;
@@ -21,6 +21,7 @@ const TIMESTAMP: u32 = 0x05;
 const READ_MMR_REG: u32 = 0x15;
 const DEV_INFO: u32 = 0x16;
 const MEMORY: u32 = 0x19;
+const GPUVM_FAULT: u32 = 0x23;
 
 /// The one register that libdrm reads.
 const GB_ADDR_CONFIG: u32 = 0x263E;
@@ -28,12 +29,12 @@ const GB_ADDR_CONFIG: u32 = 0x263E;
 const IDS_FLAGS_FUSION: u64 = 1;
 const VRAM_TYPE_GDDR6: u32 = 9;
 const VRAM_TYPE_DDR5: u32 = 10;
-const SMALL_BAR_BYTES: u64 = 256 << 20;
+
 /// `AMDGPU_VM_RESERVED_VRAM`, kept for page tables.
 pub const RESERVED_VRAM: u64 = 8 << 20;
 
 impl KfdProcess {
-    pub(super) fn drm_ioctl(&self, gpu: &Gpu, call: Call) -> Result<(), Errno> {
+    pub(super) fn drm_ioctl(&self, gpu: &Gpu, file: FileId, call: Call) -> Result<(), Errno> {
         if call.request == VERSION {
             return self
                 .with_arguments("VERSION", call, Direction::InOut, |args| self.version(args));
@@ -48,7 +49,7 @@ impl KfdProcess {
                 let message = "AMDGPU_INFO has no place for its answer";
                 return Err(self.kernel.refuse(Errno::EINVAL, "K14", message));
             }
-            let answer = self.answer(gpu, args)?;
+            let answer = self.answer(gpu, file, args)?;
             let len = answer.len().min(args.return_size as usize);
             self.client.put(args.return_address, &answer[..len])
         })
@@ -67,7 +68,7 @@ impl KfdProcess {
         Ok(())
     }
 
-    fn answer(&self, gpu: &Gpu, args: &DrmInfo) -> Result<Vec<u8>, Errno> {
+    fn answer(&self, gpu: &Gpu, file: FileId, args: &DrmInfo) -> Result<Vec<u8>, Errno> {
         let query = args.query;
         match query {
             READ_MMR_REG if args.parameters[..2] == [GB_ADDR_CONFIG, 1] => {
@@ -76,6 +77,16 @@ impl KfdProcess {
             ACCEL_WORKING => Ok(bytes_of(&1u32).into()),
             TIMESTAMP => Ok(bytes_of(&gpu.clock()).into()),
             MEMORY => Ok(bytes_of(&self.heaps(gpu)).into()),
+            // A client cannot know beforehand that this kernel lacks the query, so there is no report.
+            GPUVM_FAULT if self.linux() == Linux::V6_1 => Err(Errno::EINVAL),
+            GPUVM_FAULT => {
+                // The fault belongs to the file's address space, so another open of the node has none (E13).
+                let state = lock(&self.state);
+                let device =
+                    state.devices.get(&gpu.index).filter(|device| device.render_id == file);
+                let fault = device.map(|device| *lock(&device.vm.last_fault));
+                Ok(bytes_of(&fault.unwrap_or_default()).into())
+            }
             DEV_INFO => {
                 let size = match self.linux() {
                     Linux::V6_1 => offset_of!(DeviceInfo, after_6_1),
@@ -103,7 +114,7 @@ impl KfdProcess {
         let usage = lock(&self.kernel.usage);
         let (vram, used) = (gpu.config.vram_bytes, usage.vram[gpu.index]);
         let usable = vram - RESERVED_VRAM;
-        let visible = if gpu.large_bar() { vram } else { SMALL_BAR_BYTES.min(vram / 2) };
+        let visible = gpu.visible_vram_bytes();
         [
             heap(vram, usable, used),
             heap(visible, visible.min(usable), used),
@@ -112,22 +123,19 @@ impl KfdProcess {
     }
 }
 
-fn family(gpu: &Gpu) -> u32 {
-    match gpu.config.gfx_target_version {
-        ..100_000 => 141,
-        100_306 => 149,
-        100_000..110_000 => 143,
-        110_003 => 148,
-        110_000..110_500 => 145,
-        110_500..120_000 => 150,
-        _ => 152,
-    }
-}
-
 /// Deals the pairs of compute units out over the shader arrays, laid out as `gfx_v11_0.c` does.
 fn compute_unit_bitmap(gpu: &Gpu) -> [[u32; 4]; 4] {
     let arrays = gpu.shader_engines() * gpu.arrays_per_engine();
     let mut bitmap = [[0; 4]; 4];
+    if gpu.chip.generation.simds_per_unit == 4 {
+        // CDNA has no pairs, and only the first die is listed.
+        let arrays = arrays / gpu.dies();
+        for unit in 0..gpu.config.compute_units / gpu.dies() {
+            let array = (unit % arrays) as usize;
+            bitmap[array % 4][array / 4] |= 1u32.wrapping_shl(unit / arrays);
+        }
+        return bitmap;
+    }
     for unit in 0..gpu.config.compute_units {
         let (array, bit) = (unit / 2 % arrays, unit / 2 / arrays * 2 + unit % 2);
         let (engine, side) = (array as usize / 2, array as usize % 2);
@@ -138,12 +146,15 @@ fn compute_unit_bitmap(gpu: &Gpu) -> [[u32; 4]; 4] {
 
 fn device_info(gpu: &Gpu, linux: Linux) -> DeviceInfo {
     let integrated = gpu.config.integrated;
-    let (pcie_gen, pcie_num_lanes) = if linux == Linux::V6_1 { (0, 0) } else { (4, 16) };
+    // 16 GT/s is the fourth generation, and 32 the fifth.
+    let (speed, lanes) = gpu.chip.pcie;
+    let (pcie_gen, pcie_num_lanes) =
+        if linux == Linux::V6_1 { (0, 0) } else { (speed.ilog2(), lanes) };
     DeviceInfo {
-        device_id: gpu.pci_device_id(),
+        device_id: gpu.chip.pci_device_id,
         external_rev: 1,
         pci_rev: 0xC8,
-        family: family(gpu),
+        family: gpu.chip.family,
         num_shader_engines: gpu.shader_engines(),
         num_shader_arrays_per_engine: gpu.arrays_per_engine(),
         gpu_counter_freq: gpu::CLOCK_KHZ,
@@ -160,8 +171,8 @@ fn device_info(gpu: &Gpu, linux: Linux) -> DeviceInfo {
         gart_page_size: PAGE as u32,
         vram_type: if integrated { VRAM_TYPE_DDR5 } else { VRAM_TYPE_GDDR6 },
         vram_bit_width: gpu::VRAM_BUS_BITS,
-        wave_front_size: 32,
-        num_shader_visible_vgprs: gpu.vgpr_bytes() / 256,
+        wave_front_size: gpu.chip.generation.wave_size,
+        num_shader_visible_vgprs: gpu.chip.vgpr_bytes / 256,
         num_cu_per_sh: gpu.compute_units_per_array(),
         pcie_num_lanes,
         ..DeviceInfo::zeroed()

@@ -12,6 +12,9 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use super::process::host_errno;
 
+/// Where KFD has a directory for each process, named by its id.
+pub const KFD_PROCESSES: &str = "/sys/devices/virtual/kfd/kfd/proc";
+
 /// A file's type, permissions and owner.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -50,10 +53,11 @@ pub enum DeviceKind {
     Render(usize),
 }
 
-#[derive(Clone, Debug)]
 pub enum Node {
     Directory,
     Text(String),
+    /// A file whose text changes, such as a counter.
+    Live(Box<dyn Fn() -> String + Send + Sync>),
     /// Gives `EPERM` (K3). Linux does so at `read`; a memfd cannot, so here `open` fails.
     Hidden,
     /// A link to an absolute path that has no links in it.
@@ -65,7 +69,7 @@ pub enum Node {
     },
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct FileTree {
     nodes: BTreeMap<PathBuf, Node>,
     claims: Vec<PathBuf>,
@@ -76,9 +80,20 @@ impl FileTree {
     pub fn insert(&mut self, path: impl AsRef<Path>, node: Node) {
         let path = self.resolve(path.as_ref());
         for parent in path.ancestors().skip(1) {
-            self.nodes.insert(parent.into(), Node::Directory);
+            if let Some(Node::Directory) = self.nodes.insert(parent.into(), Node::Directory) {
+                break;
+            }
         }
         self.nodes.insert(path, node);
+    }
+
+    /// Adds a link, in place of any that is there. `target` has no links in it.
+    pub fn insert_link(&mut self, path: impl AsRef<Path>, target: impl Into<PathBuf>) {
+        let path = path.as_ref();
+        if let (Some(parent), Some(name)) = (path.parent(), path.file_name()) {
+            self.nodes.remove(&self.resolve(parent).join(name));
+        }
+        self.insert(path, Node::Link(target.into()));
     }
 
     /// Adds a file that holds one line.
@@ -100,6 +115,10 @@ impl FileTree {
         let mut resolved = PathBuf::from("/");
         for component in path.components() {
             match component {
+                // Every process shares one directory there.
+                Component::Normal(_) if resolved.as_os_str() == KFD_PROCESSES => {
+                    resolved.push(std::process::id().to_string())
+                }
                 Component::Normal(name) => resolved.push(name),
                 Component::ParentDir => drop(resolved.pop()),
                 _ => {}
@@ -139,9 +158,10 @@ impl FileTree {
         Ok(file.into())
     }
 
-    pub fn read(&self, path: &Path) -> Result<&str, Errno> {
+    pub fn read(&self, path: &Path) -> Result<String, Errno> {
         match self.node(path)? {
-            Node::Text(text) => Ok(text),
+            Node::Text(text) => Ok(text.clone()),
+            Node::Live(text) => Ok(text()),
             Node::Hidden => Err(Errno::EPERM),
             Node::Directory | Node::Link(_) => Err(Errno::EISDIR),
             Node::Device { refusal, .. } => Err(refusal.unwrap_or(Errno::EINVAL)),
@@ -166,7 +186,7 @@ impl FileTree {
         let of_root = |mode| Stat { mode, ..Stat::default() };
         Ok(match self.node(path)? {
             Node::Directory | Node::Link(_) => of_root(libc::S_IFDIR | 0o755),
-            Node::Text(_) | Node::Hidden => of_root(libc::S_IFREG | 0o444),
+            Node::Text(_) | Node::Live(_) | Node::Hidden => of_root(libc::S_IFREG | 0o444),
             Node::Device { stat, .. } => *stat,
         })
     }

@@ -67,7 +67,7 @@ impl KfdProcess {
         let call = Call { request, argument };
         match self.device_kind(file).ok_or(Errno::ENOTTY)? {
             DeviceKind::Kfd => self.kfd_ioctl(call, interrupted),
-            DeviceKind::Render(gpu) => self.drm_ioctl(&self.kernel.gpus[gpu], call),
+            DeviceKind::Render(gpu) => self.drm_ioctl(&self.kernel.fabric.gpus[gpu], file, call),
         }
     }
 
@@ -89,6 +89,7 @@ impl KfdProcess {
             "GET_VERSION" => self.serve(call, Out, Self::get_version),
             "CREATE_QUEUE" => self.serve(call, InOut, Self::create_queue),
             "DESTROY_QUEUE" => self.serve(call, InOut, Self::destroy_queue),
+            "UPDATE_QUEUE" => self.serve(call, In, Self::update_queue),
             "SET_MEMORY_POLICY" => self.serve(call, In, Self::set_memory_policy),
             "GET_CLOCK_COUNTERS" => self.serve(call, InOut, Self::get_clock_counters),
             "CREATE_EVENT" => self.serve(call, InOut, Self::create_event),

@@ -1,5 +1,7 @@
 //! Putting allocations into the page tables of GPUs, and taking them out.
 
+use std::sync::atomic::Ordering;
+
 use nix::errno::Errno;
 
 use super::allocation::Allocation;
@@ -75,7 +77,10 @@ impl KfdProcess {
             Placement::Vram => !owner.vram_is_gtt(),
             _ => !matches!(placement, Placement::Gtt | Placement::Userptr),
         };
-        if on_the_card && gpu.index != owner.index && !peers_reach(&self.kernel.config, owner) {
+        let reaches = gpu.index == owner.index
+            || gpu.shares_hive_with(owner)
+            || peers_reach(&self.kernel.config, owner);
+        if on_the_card && !reaches {
             if !gpu.config.integrated || self.linux() == Linux::V6_1 {
                 return Err(Errno::EINVAL);
             }
@@ -89,7 +94,7 @@ impl KfdProcess {
         if start == 0 || !start.is_multiple_of(PAGE) || start >= ADDRESS_SPACE {
             return refuse("needs a nonzero, page-aligned 48-bit address".into());
         }
-        let end = allocation.views().last().map_or(start, |view| view.end());
+        let end = allocation.views(gpu).last().map_or(start, |view| view.end());
         if end > ADDRESS_SPACE {
             return refuse("ends beyond 48 bits".into());
         }
@@ -101,8 +106,11 @@ impl KfdProcess {
             self.kernel
                 .error("K26", format!("{start:#x}..{end:#x} is outside {GPU_ADDRESSES:#x?}"));
         }
-        allocation.views().for_each(|view| table.insert(view));
+        allocation.views(gpu).for_each(|view| table.insert(view));
         allocation.mapped_on.insert(gpu.index);
+        if placement == Placement::Vram && gpu.index != owner.index {
+            vm.maps_peers.store(true, Ordering::Relaxed);
+        }
         Ok(())
     }
 
@@ -130,7 +138,7 @@ impl KfdProcess {
             self.kernel.error("Q21", message);
         }
         let mut table = vm.table_mut();
-        allocation.views().for_each(|view| table.remove(view.start));
+        allocation.views(gpu).for_each(|view| table.remove(view.start));
         allocation.mapped_on.remove(&gpu.index);
         let hazards = self.hazards.as_ref();
         if let Some(report) = hazards.and_then(|all| all.unmapped(gpu.index, &allocation.mapping))

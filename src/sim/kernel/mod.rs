@@ -12,9 +12,11 @@ mod files;
 mod interrupts;
 mod ioctl;
 mod mapping;
+mod pci;
 mod process;
 mod queue_buffers;
 mod queues;
+mod sdma_slots;
 mod sysfs;
 mod topology;
 mod uapi;
@@ -26,11 +28,13 @@ use nix::errno::Errno;
 pub use device_files::MapRequest;
 pub use files::{FileTree, Node, Stat, memfd_for, path_of_memfd};
 pub use ioctl::{ioctl_name, may_sleep};
+pub use pci::PCI_DEVICES;
 pub use process::{KfdProcess, host_errno};
 pub use queues::ENOTSUPP;
 
 use super::config::Config;
-use super::engine::Scheduler;
+use super::engine::{Mec, Scheduler};
+use super::fabric::Fabric;
 use super::gpu::{GTT_BYTES, Gpu, SYSTEM_MEMORY_BYTES};
 use super::monitor::{Monitor, Report};
 
@@ -39,12 +43,13 @@ pub struct Kernel {
     pub files: FileTree,
     pub monitor: Arc<Monitor>,
     pub scheduler: Scheduler,
-    gpus: Vec<Arc<Gpu>>,
+    fabric: Arc<Fabric>,
+    /// By GPU.
+    mecs: Vec<Arc<Mec>>,
     usage: Mutex<Usage>,
 }
 
 /// The resources that processes compete for.
-#[derive(Debug)]
 struct Usage {
     /// Bytes allocated, by GPU.
     vram: Vec<u64>,
@@ -52,29 +57,35 @@ struct Usage {
     rounded_vram: Vec<u64>,
     gtt: u64,
     userptr: u64,
-    /// One bit for each SDMA queue slot in use, by GPU.
-    sdma_slots: Vec<u32>,
+    sdma_slots: sdma_slots::SdmaSlots,
 }
 
 impl Kernel {
     pub fn new(config: Config) -> Kernel {
-        let gpus = Gpu::all(&config);
-        let count = gpus.len();
+        let fabric = Arc::new(Fabric::new(&config));
+        let count = fabric.gpus.len();
+        let engines = fabric.gpus.iter().map(|gpu| gpu.sdma_engines()).fold(2, u32::max);
         let usage = Usage {
             vram: vec![0; count],
             rounded_vram: vec![0; count],
             gtt: 0,
             userptr: 0,
-            sdma_slots: vec![0; count],
+            sdma_slots: Default::default(),
         };
         Kernel {
-            files: sysfs::build(&config, &gpus),
+            files: sysfs::build(&config, &fabric),
             config,
-            monitor: Arc::default(),
+            monitor: Arc::new(Monitor::new(count, engines as usize)),
             scheduler: Scheduler::default(),
-            gpus: gpus.into_iter().map(Arc::new).collect(),
+            mecs: (0..count).map(|_| Arc::default()).collect(),
+            fabric,
             usage: Mutex::new(usage),
         }
+    }
+
+    /// The GPUs that KFD has.
+    fn gpus(&self) -> impl Iterator<Item = &Arc<Gpu>> {
+        self.fabric.gpus.iter().filter(|gpu| !gpu.lost)
     }
 
     /// Notes a broken rule, and gives back the errno with which Linux refuses the call.
@@ -93,7 +104,7 @@ impl Kernel {
     }
 }
 
-/// Whether other GPUs can map this one's VRAM (K33, `amdgpu_device_is_peer_accessible`).
+/// Whether other GPUs can map this one's VRAM over PCIe (K33, `amdgpu_device_is_peer_accessible`).
 fn peers_reach(config: &Config, owner: &Gpu) -> bool {
     config.peer_access && owner.config.large_bar && !owner.config.integrated
 }

@@ -6,8 +6,9 @@ use bytemuck::Zeroable;
 use nix::errno::Errno;
 
 use super::process::{Device, KfdProcess};
-use super::queues::Kind;
+use super::queues::{Kind, TYPE_AQL};
 use super::uapi::{CreateQueue, SaveAreaHeader};
+use crate::sim::chip::Uncached;
 use crate::sim::config::Linux;
 use crate::sim::gpu::Gpu;
 use crate::sim::memory::{GpuMemory, Mapping, PAGE, PageTable, Placement, Use, Width};
@@ -114,7 +115,9 @@ impl<'a> Inspection<'a> {
 
     fn require_uncached(&self, name: &str, mapping: Option<&Mapping>) {
         if mapping.is_some_and(|mapping| !mapping.uncached) {
-            self.error("K23", format!("the {name} is cached, so not coherent with the CPU"));
+            let rule =
+                if let Uncached::ByItsFlag(rule) = self.gpu.chip.uncached { rule } else { "K23" };
+            self.error(rule, format!("the {name} is cached, so not coherent with the CPU"));
         }
     }
 
@@ -177,6 +180,10 @@ impl<'a> Inspection<'a> {
         // Linux keeps the size in 32 bits.
         let (address, size) = (self.args.eop_buffer_address, self.args.eop_buffer_size as u32);
         let size = u64::from(size);
+        // ROCr gives a gfx942's AQL queues none (C7).
+        if address == 0 && self.gpu.chip.version == 90_402 && self.args.queue_type == TYPE_AQL {
+            return Ok(());
+        }
         if address == 0 {
             return self.violation(false, "Q8", "a compute queue has no EOP buffer".into());
         }
@@ -202,7 +209,7 @@ impl<'a> Inspection<'a> {
         }
         if context != needed.context {
             // The client cannot know that this kernel refuses the true size (Q22).
-            if context == self.gpu.save_area_with(self.gpu.vgpr_bytes()).context {
+            if context == self.gpu.save_area_with(self.gpu.chip.vgpr_bytes).context {
                 return Err(Errno::EINVAL);
             }
             let message =
@@ -215,11 +222,23 @@ impl<'a> Inspection<'a> {
             )?;
         }
         let address = self.args.ctx_save_restore_address;
-        let size = (u64::from(context) + u64::from(needed.debug)).next_multiple_of(PAGE);
-        let mapping = self.whole_buffer("save area", (address, size), "Q9")?;
+        // The ioctl has the sizes for one compute die, and the buffer has room for all (C5).
+        let dies = self.gpu.dies();
+        let size = ((u64::from(context) + u64::from(needed.debug)) * u64::from(dies))
+            .next_multiple_of(PAGE);
+        let mapping =
+            self.whole_buffer("save area", (address, size), if dies > 1 { "C5" } else { "Q9" })?;
         self.require_writable("save area", mapping);
         if mapping.is_some_and(|mapping| mapping.placement != Placement::Vram) {
-            self.save_area_header(address, context, needed.debug);
+            // Each die has a header, and the debug area follows the last die's part (C6).
+            for die in 0..dies {
+                let header = address + u64::from(die) * u64::from(context);
+                self.save_area_header(
+                    header,
+                    context.wrapping_mul(dies - die),
+                    needed.debug * dies,
+                );
+            }
         }
         Ok(())
     }
@@ -234,7 +253,8 @@ impl<'a> Inspection<'a> {
         let layout = (header.wave_state, header.debug_offset, header.debug_size, header.reserved);
         if layout != ([0; 4], debug_offset, debug_size, 0) {
             let expected = format!("debug_offset {debug_offset:#x} and debug_size {debug_size:#x}");
-            self.error("Q11", format!("the save area needs {expected}, and has {header:x?}"));
+            let rule = if self.gpu.dies() > 1 { "C6" } else { "Q11" };
+            self.error(rule, format!("the save area needs {expected}, and has {header:x?}"));
         }
         let client = &self.process.client;
         let cell = header.error_cell_address;

@@ -1,23 +1,26 @@
 //! Creating and destroying queues, with their SDMA slots and doorbells.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use nix::errno::Errno;
 
-use super::process::{KfdProcess, State, host_errno};
+use super::process::{KfdProcess, State};
+use super::sdma_slots::{DOORBELL_MIRROR, SdmaSlot};
 use super::uapi::{self, CreateQueue};
 use super::{events, lowest_free};
-use crate::sim::config::Linux;
-use crate::sim::engine::{Doorbell, EngineId, Queue, QueueSetup, Shuffle};
-use crate::sim::gpu::{self, Gpu};
+use crate::sim::chip::Uncached;
+use crate::sim::config::{Linux, Rejected};
+use crate::sim::engine::{Doorbell, EngineId, MecSlot, Queue, QueueClock, QueueSetup, Shuffle};
+use crate::sim::gpu::Gpu;
 use crate::sim::hazard::{Arrivals, Watch};
 use crate::sim::memory::{Region, Vm};
-use crate::sim::sync::lock;
+use crate::sim::sync::{lock, thread_refused};
 
 const TYPE_COMPUTE: u32 = 0;
 const TYPE_SDMA: u32 = 1;
-const TYPE_AQL: u32 = 2;
+pub(super) const TYPE_AQL: u32 = 2;
 const TYPE_SDMA_XGMI: u32 = 3;
 const TYPE_SDMA_BY_ENGINE: u32 = 4;
 
@@ -25,13 +28,10 @@ const MAX_PERCENTAGE: u32 = 100;
 const MAX_PRIORITY: u32 = 15;
 const MIN_RING_BYTES: u32 = 1024;
 const MAX_QUEUES_PER_GPU: usize = 127;
+const MAX_QUEUES_WITH_SEVERAL_DIES: usize = 255;
 /// The kernel's internal errno for an unknown queue type, which leaks to user space.
 pub const ENOTSUPP: i32 = 524;
 
-/// `AMDGPU_NAVI10_DOORBELL_sDMA_ENGINE0` and `1`.
-const SDMA_DOORBELLS: [u32; 2] = [0x100, 0x10A];
-/// `KFD_QUEUE_DOORBELL_MIRROR_OFFSET`: the same doorbell in the second page.
-const DOORBELL_MIRROR: u32 = 512;
 /// The doorbells of each page that are not for compute queues.
 const NON_CP_DOORBELLS: RangeInclusive<u32> = 0x100..=0x18F;
 
@@ -39,15 +39,20 @@ const NON_CP_DOORBELLS: RangeInclusive<u32> = 0x100..=0x18F;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     Compute,
-    /// On the named engine, or on any.
-    Sdma(Option<u32>),
+    /// On any of the engines that are meant for PCIe.
+    Sdma,
+    /// On any of the engines that are meant for xGMI.
+    XgmiSdma,
+    SdmaOnEngine(u32),
 }
 
 pub(super) struct QueueRecord {
     queue: Arc<Queue>,
     gpu: usize,
     doorbell: u32,
-    sdma_slot: Option<u32>,
+    sdma_slot: Option<SdmaSlot>,
+    /// The address and the size of its ring.
+    ring: (u64, u32),
     /// The handles of the buffers that it needs for as long as it lives (Q21).
     buffers: Vec<u64>,
 }
@@ -63,42 +68,62 @@ impl State {
         self.queues.values().filter(move |queue| queue.gpu == gpu.index)
     }
 
-    /// `allocate_doorbell`.
-    fn free_doorbell(&self, gpu: &Gpu, sdma_slot: Option<u32>) -> Option<u32> {
-        if let Some(slot) = sdma_slot {
-            let (engine, queue) = (slot % gpu.sdma_engines(), slot / gpu.sdma_engines());
-            return Some(SDMA_DOORBELLS[engine as usize] + queue % 2 * DOORBELL_MIRROR + queue / 2);
-        }
+    /// A doorbell for a compute queue (`allocate_doorbell`).
+    fn free_doorbell(&self, gpu: &Gpu) -> Option<u32> {
         (0..2 * DOORBELL_MIRROR)
             .filter(|index| !NON_CP_DOORBELLS.contains(&(index % DOORBELL_MIRROR)))
             .find(|index| self.queues_on(gpu).all(|queue| queue.doorbell != *index))
     }
 }
 
-/// `allocate_sdma_queue`: slots go round the engines, and Linux keeps the first ones (S15).
-fn free_sdma_slot(gpu: &Gpu, used: u32, engine: Option<u32>) -> Option<u32> {
-    let engines = gpu.sdma_engines();
-    (gpu::RESERVED_SDMA_QUEUES_PER_ENGINE * engines..gpu::SDMA_QUEUES_PER_ENGINE * engines)
-        .filter(|slot| engine.is_none_or(|engine| slot % engines == engine))
-        .find(|slot| used & 1 << slot == 0)
-}
-
 impl KfdProcess {
+    /// The checks that making and updating a queue share.
+    fn check_properties(
+        &self,
+        percentage: u32,
+        priority: u32,
+        ring_size: u32,
+    ) -> Result<(), Errno> {
+        if percentage > MAX_PERCENTAGE || priority > MAX_PRIORITY {
+            let message = format!("percentage {percentage} or priority {priority} is too high");
+            return Err(self.kernel.refuse(Errno::EINVAL, "Q2", message));
+        }
+        if ring_size != 0 && !ring_size.is_power_of_two() {
+            let message = format!("ring_size {ring_size} is no power of two");
+            return Err(self.kernel.refuse(Errno::EINVAL, "Q3", message));
+        }
+        Ok(())
+    }
+
+    /// The engines from which an SDMA queue gets one.
+    fn sdma_engines(&self, gpu: &Gpu, kind: Kind) -> Result<Option<Range<u32>>, Errno> {
+        let (pcie, all) = (gpu.pcie_engines(), gpu.sdma_engines());
+        let rule = |usual| if gpu.chip.xgmi_rate.is_some() { "C20" } else { usual };
+        match kind {
+            Kind::Compute => Ok(None),
+            Kind::Sdma => Ok(Some(0..pcie)),
+            Kind::XgmiSdma if pcie < all => Ok(Some(pcie..all)),
+            Kind::XgmiSdma => {
+                Err(self.kernel.refuse(Errno::ENOMEM, rule("Q2"), "this GPU has no xGMI engines"))
+            }
+            Kind::SdmaOnEngine(engine) if engine < all => Ok(Some(engine..engine + 1)),
+            Kind::SdmaOnEngine(engine) => {
+                let message = format!("there is no SDMA engine {engine}");
+                Err(self.kernel.refuse(Errno::EINVAL, rule("S15"), message))
+            }
+        }
+    }
+
     /// `set_queue_properties_from_user`. It raises a tiny `ring_size` in place (Q3).
     fn queue_kind(&self, args: &mut CreateQueue) -> Result<Kind, Errno> {
         let refuse = |errno, rule, message: String| Err(self.kernel.refuse(errno, rule, message));
-        let CreateQueue { queue_percentage: percentage, queue_priority: priority, .. } = *args;
-        if percentage > MAX_PERCENTAGE || priority > MAX_PRIORITY {
-            let message = format!("percentage {percentage} or priority {priority} is too high");
-            return refuse(Errno::EINVAL, "Q2", message);
-        }
+        let percentage = args.queue_percentage;
+        self.check_properties(percentage, args.queue_priority, args.ring_size)?;
         if percentage == 0 {
             self.kernel.warn("Q2", "a queue with percentage 0 never runs");
         }
         let size = args.ring_size;
-        if size != 0 && !size.is_power_of_two() {
-            return refuse(Errno::EINVAL, "Q3", format!("ring_size {size} is no power of two"));
-        }
+
         if size < 4096 {
             self.kernel.warn("Q3", format!("ring_size {size} is under a page"));
             args.ring_size = size.max(MIN_RING_BYTES);
@@ -107,12 +132,12 @@ impl KfdProcess {
         let unsupported = Errno::from_raw(ENOTSUPP);
         match args.queue_type {
             TYPE_COMPUTE | TYPE_AQL => Ok(Kind::Compute),
-            TYPE_SDMA => Ok(Kind::Sdma(None)),
+            TYPE_SDMA => Ok(Kind::Sdma),
             TYPE_SDMA_BY_ENGINE if self.linux() == Linux::V6_1 => {
                 refuse(unsupported, "K13", "choosing an SDMA engine needs KFD 1.17".into())
             }
-            TYPE_SDMA_BY_ENGINE => Ok(Kind::Sdma(Some(args.sdma_engine_id))),
-            TYPE_SDMA_XGMI => refuse(Errno::ENOMEM, "Q2", "this GPU has no xGMI engines".into()),
+            TYPE_SDMA_BY_ENGINE => Ok(Kind::SdmaOnEngine(args.sdma_engine_id)),
+            TYPE_SDMA_XGMI => Ok(Kind::XgmiSdma),
             other => refuse(unsupported, "Q2", format!("there is no queue type {other}")),
         }
     }
@@ -125,30 +150,33 @@ impl KfdProcess {
         let (vm, doorbells) = (device.vm.clone(), device.doorbells.clone());
         let register_page = device.register_page.clone();
         let doorbells_offset = self.kfd_offset(device, uapi::MMAP_TYPE_DOORBELL);
-        if let Kind::Sdma(Some(engine)) = kind
-            && engine >= gpu.sdma_engines()
-        {
-            let message = format!("there is no SDMA engine {engine}");
-            return Err(self.kernel.refuse(Errno::EINVAL, "S15", message));
-        }
+        let engines = self.sdma_engines(gpu, kind)?;
         let buffers = self.acquire_buffers(device, kind, args)?;
-        if state.queues_on(gpu).count() >= MAX_QUEUES_PER_GPU {
+        let most =
+            if gpu.chip.dies > 1 { MAX_QUEUES_WITH_SEVERAL_DIES } else { MAX_QUEUES_PER_GPU };
+        if state.queues_on(gpu).count() >= most {
             return Err(Errno::ENOSPC);
         }
         let mut usage = lock(&self.kernel.usage);
-        let used_slots = &mut usage.sdma_slots[gpu.index];
-        let sdma_slot = match kind {
-            Kind::Compute => None,
-            Kind::Sdma(on) => Some(free_sdma_slot(gpu, *used_slots, on).ok_or(Errno::ENOMEM)?),
+        let sdma_slot = engines
+            .map(|engines| usage.sdma_slots.take(gpu, engines).ok_or(Errno::ENOMEM))
+            .transpose()?;
+        let doorbell = match sdma_slot {
+            Some(slot) => slot.doorbell(gpu, self.linux()),
+            None => state.free_doorbell(gpu).ok_or(Errno::EBUSY)?,
         };
-        let doorbell = state.free_doorbell(gpu, sdma_slot).ok_or(Errno::EBUSY)?;
+        let rejected = self.kernel.config.flaws.rejected;
+        let never_runs = rejected.contains(Rejected::RUNTIME_ENABLE)
+            && self.interrupts.runtime_enabled.load(Ordering::SeqCst);
         let id = lowest_free(0, state.queues.keys().copied());
+        let mec_slot =
+            sdma_slot.is_none().then(|| MecSlot::new(self.kernel.mecs[gpu.index].clone()));
+        let compute_queues = mec_slot.as_ref().map_or(0, MecSlot::queues);
         let setup = QueueSetup {
             id,
-            engine: sdma_slot
-                .map_or(EngineId::Compute, |slot| EngineId::Sdma(slot % gpu.sdma_engines())),
+            engine: sdma_slot.map_or(EngineId::Compute, |slot| EngineId::Sdma(slot.engine)),
             aql: args.queue_type == TYPE_AQL,
-            active: args.queue_percentage != 0,
+            active: args.queue_percentage != 0 && !never_runs,
             ring: args.ring_base_address,
             ring_bytes: args.ring_size,
             write_pointer: args.write_pointer_address,
@@ -160,17 +188,32 @@ impl KfdProcess {
             hang_at_dispatch: self.kernel.config.hang_at_dispatch,
             watch: self.watch(gpu, id, args, &vm, register_page),
             shuffle: self.kernel.config.shuffle.map(|seed| Shuffle::new(seed, id)),
+            mec_slot,
+            rejected,
+            clock: QueueClock::default(),
+            fabric: self.kernel.fabric.clone(),
             gpu: gpu.clone(),
             vm,
             interrupts: self.interrupts.clone(),
             monitor: self.kernel.monitor.clone(),
         };
-        let queue = self.kernel.scheduler.add(setup).map_err(host_errno)?;
-        *used_slots |= sdma_slot.map_or(0, |slot| 1 << slot);
+        let queue = self.kernel.scheduler.add(setup).map_err(|error| {
+            sdma_slot.inspect(|&slot| usage.sdma_slots.give_back(slot));
+            // The host's errno is EAGAIN, on which a client would rightly repeat the call for ever.
+            self.kernel.refuse(Errno::ENOMEM, "Q20", thread_refused(&error).to_string())
+        })?;
+        self.kernel.monitor.most_compute_queues_by_gpu[gpu.index].raise_to(compute_queues.into());
+        let ring = (args.ring_base_address, args.ring_size);
         state
             .queues
-            .insert(id, QueueRecord { queue, gpu: gpu.index, doorbell, sdma_slot, buffers });
+            .insert(id, QueueRecord { queue, gpu: gpu.index, doorbell, sdma_slot, ring, buffers });
 
+        if self.linux() == Linux::V6_12 && gpu.chip.uncached == Uncached::ByItsFlag("N8") {
+            self.kernel.warn(
+                "N1",
+                "the first Linux 6.12 caches all host memory in GL2, even a queue's ring",
+            );
+        }
         if !self.events.has(events::MEMORY) || !self.events.has(events::HARDWARE_EXCEPTION) {
             self.kernel.warn("E9", "a queue exists before the memory and hardware events");
         }
@@ -191,11 +234,11 @@ impl KfdProcess {
         if args.queue_type == TYPE_AQL {
             // ROCr flushes its stores to VRAM by reading them back, which cannot be seen (K38).
             // And the write pointer moves before a packet is submitted.
-            return Some(Watch::new(hazards, gpu.index, id, None, None));
+            return Some(Watch::new(hazards, gpu, id, None, None));
         }
         let pointer = args.write_pointer_address;
         let arrivals = vm.table().find(pointer).and_then(|page| Arrivals::new(page, pointer));
-        Some(Watch::new(hazards, gpu.index, id, Some(register_page), arrivals))
+        Some(Watch::new(hazards, gpu, id, Some(register_page), arrivals))
     }
 
     /// Only checks its arguments: the interpreter has no global wave sync, and refuses its
@@ -206,6 +249,24 @@ impl KfdProcess {
             return Err(self.kernel.refuse(Errno::EINVAL, "Q21", message));
         }
         args.first_gws = 0;
+        Ok(())
+    }
+
+    /// Takes a queue off its engine, or puts it back with its state as it was (Q24).
+    pub(super) fn update_queue(&self, args: &mut uapi::UpdateQueue) -> Result<(), Errno> {
+        self.check_properties(args.queue_percentage, args.queue_priority, args.ring_size)?;
+        let refuse = |message: String| Err(self.kernel.refuse(Errno::EFAULT, "Q24", message));
+        let (id, ring) =
+            (args.queue_id, (args.ring_base_address, args.ring_size.max(MIN_RING_BYTES)));
+        let state = lock(&self.state);
+        let Some(record) = state.queues.get(&id) else {
+            return refuse(format!("there is no queue {id} to update"));
+        };
+        // Linux would take any other buffer of the right size, but moving a ring is not modelled.
+        if ring.0 != 0 && ring != record.ring {
+            return refuse(format!("queue {id} has the ring {:#x?}, not {ring:#x?}", record.ring));
+        }
+        record.queue.set_active(ring.0 != 0 && args.queue_percentage != 0);
         Ok(())
     }
 
@@ -223,7 +284,7 @@ impl KfdProcess {
     pub(super) fn retire(&self, record: &QueueRecord) {
         self.kernel.scheduler.remove(&record.queue);
         if let Some(slot) = record.sdma_slot {
-            lock(&self.kernel.usage).sdma_slots[record.gpu] &= !(1 << slot);
+            lock(&self.kernel.usage).sdma_slots.give_back(slot);
         }
     }
 }

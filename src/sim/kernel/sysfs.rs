@@ -1,26 +1,24 @@
-//! The machine's files, apart from KFD's topology: PCI, DRM, device files and identity.
+//! The machine's files, put together: device files and the user's identity are made here.
+
+use std::sync::Arc;
 
 use nix::errno::Errno;
 
 use super::files::{DeviceKind, FileTree, Node, Stat};
-use super::topology;
+use super::{pci, topology};
 use crate::sim::config::{Access, Config, Linux};
-use crate::sim::gpu::Gpu;
-
-pub const AMD_GPU_VENDOR: u32 = 0x1002;
+use crate::sim::fabric::Fabric;
 
 const USER: u32 = 1000;
 const VIDEO_GROUP: u32 = 44;
 const RENDER_GROUP: u32 = 109;
 
-const DRM_MAJOR: u32 = 226;
+pub const DRM_MAJOR: u32 = 226;
 /// Linux picks KFD's major number at boot.
 const KFD_DEVICE: (u32, u32) = (235, 0);
 
-/// The hardware ids (`soc15_hw_ip.h`) of the GC, SDMA and NBIF blocks.
-const BLOCK_IDS: [u32; 3] = [11, 42, 108];
-
-pub fn build(config: &Config, gpus: &[Gpu]) -> FileTree {
+pub fn build(config: &Config, fabric: &Arc<Fabric>) -> FileTree {
+    let gpus: Vec<_> = fabric.gpus.iter().filter(|gpu| !gpu.lost).map(|gpu| &**gpu).collect();
     let mut tree = FileTree::default();
     let denied = config.kfd == Access::Denied
         || gpus.iter().any(|gpu| gpu.config.render_node == Access::Denied);
@@ -28,13 +26,10 @@ pub fn build(config: &Config, gpus: &[Gpu]) -> FileTree {
     for directory in ["/dev", "/sys/module", "/sys/class/drm"] {
         tree.insert(directory, Node::Directory);
     }
-    add_pci_function(&mut tree, "0000:00:00.0", 0x1022, 0x14D8, 0x06_0000);
-    for gpu in gpus {
-        add_card(&mut tree, gpu, config.module_loaded);
-    }
+    pci::add(&mut tree, config, fabric);
     if config.module_loaded {
         tree.insert_line("/sys/module/amdgpu/initstate", "live");
-        topology::add(&mut tree, config, gpus);
+        topology::add(&mut tree, config, &gpus);
         if let Some(node) = device_file((DeviceKind::Kfd, KFD_DEVICE), config.kfd, false, !denied) {
             tree.insert("/dev/kfd", node);
         }
@@ -46,6 +41,9 @@ pub fn build(config: &Config, gpus: &[Gpu]) -> FileTree {
                 tree.insert(format!("/dev/dri/renderD{}", gpu.render_minor), node);
             }
         }
+    }
+    for (path, target) in &config.links {
+        tree.insert_link(path, tree.resolve(target));
     }
     for (path, text) in &config.files {
         tree.insert(path, Node::Text(text.clone()));
@@ -93,49 +91,4 @@ fn device_file(
     };
     let stat = Stat { mode: libc::S_IFCHR | permissions, uid: 0, gid: RENDER_GROUP, device };
     Some(Node::Device { kind, stat, refusal: hidden.then_some(Errno::EPERM).or(refusal) })
-}
-
-/// Gives the function's directory.
-fn add_pci_function(tree: &mut FileTree, slot: &str, vendor: u32, id: u32, class: u32) -> String {
-    let directory = format!("/sys/devices/pci0000:00/{slot}");
-    tree.insert_line(format!("{directory}/vendor"), format!("{vendor:#06x}"));
-    tree.insert_line(format!("{directory}/device"), format!("{id:#06x}"));
-    tree.insert_line(format!("{directory}/class"), format!("{class:#08x}"));
-    tree.insert(format!("/sys/bus/pci/devices/{slot}"), Node::Link(directory.clone().into()));
-    directory
-}
-
-/// A card is a display controller and, under the same vendor, an audio device.
-fn add_card(tree: &mut FileTree, gpu: &Gpu, module_loaded: bool) {
-    let slot = |function| format!("0000:{:02x}:00.{function}", gpu.pci_bus);
-    let audio = add_pci_function(tree, &slot(1), AMD_GPU_VENDOR, 0xAB30, 0x04_0300);
-    let device = add_pci_function(tree, &slot(0), AMD_GPU_VENDOR, gpu.pci_device_id(), 0x03_0000);
-    tree.claim(audio);
-    tree.claim(&device);
-    for limit in ["current", "max"] {
-        tree.insert_line(format!("{device}/{limit}_link_speed"), "16.0 GT/s PCIe");
-        tree.insert_line(format!("{device}/{limit}_link_width"), 16);
-    }
-    if !module_loaded {
-        return;
-    }
-    if !gpu.config.integrated {
-        let levels = "0: 2.5GT/s, x1 78Mhz \n1: 5.0GT/s, x4 156Mhz \n2: 16.0GT/s, x16 623Mhz *";
-        tree.insert_line(format!("{device}/pp_dpm_pcie"), levels);
-    }
-    tree.insert_line(format!("{device}/fw_version/mes_fw_version"), "0x00000080");
-    if let Some(chip) = gpu.chip() {
-        for (block, version) in BLOCK_IDS.into_iter().zip(chip.blocks) {
-            for (part, number) in ["major", "minor", "revision"].into_iter().zip(version) {
-                tree.insert_line(format!("{device}/ip_discovery/die/0/{block}/0/{part}"), number);
-            }
-        }
-    }
-    // libdrm tells GPUs apart by the name of the primary node beside the render node.
-    let minor = gpu.render_minor;
-    tree.insert(format!("{device}/drm/card{}", gpu.index), Node::Directory);
-    let node = format!("{device}/drm/renderD{minor}");
-    tree.insert(format!("{node}/device"), Node::Link(device.into()));
-    tree.insert(format!("/sys/class/drm/renderD{minor}"), Node::Link(node.clone().into()));
-    tree.insert(format!("/sys/dev/char/{DRM_MAJOR}:{minor}"), Node::Link(node.into()));
 }

@@ -106,6 +106,14 @@ plain_structs! {
         metadata_ring_size: u32,
     }
 
+    UpdateQueue {
+        ring_base_address: u64,
+        queue_id: u32,
+        ring_size: u32,
+        queue_percentage: u32,
+        queue_priority: u32,
+    }
+
     /// The arguments of the calls that name one queue or one event.
     ObjectId { id: u32, pad: u32 }
 

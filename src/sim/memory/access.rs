@@ -30,17 +30,36 @@ enum Cause {
     PagesGone,
 }
 
+/// The part of a GPU that made an access.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Requester {
+    /// The command processor or the SDMA engine that runs the queue.
+    Engine,
+    VectorCache,
+    ScalarCache,
+    InstructionCache,
+}
+
 /// A GPU page fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fault {
     pub address: u64,
     pub usage: Use,
+    pub requester: Requester,
     cause: Cause,
 }
 
 impl Fault {
+    fn new(address: u64, usage: Use, cause: Cause) -> Self {
+        Self { address, usage, requester: Requester::Engine, cause }
+    }
+
     pub fn unmapped(address: u64, usage: Use) -> Self {
-        Self { address, usage, cause: Cause::Unmapped }
+        Self::new(address, usage, Cause::Unmapped)
+    }
+
+    pub fn by(self, requester: Requester) -> Self {
+        Self { requester, ..self }
     }
 
     pub fn page_present(&self) -> bool {
@@ -132,7 +151,7 @@ impl<'a> GpuMemory<'a> {
             Use::Write => mapping.writable,
             Use::Execute | Use::Command => mapping.executable,
         };
-        if allowed { Ok(mapping) } else { Err(Fault { address, usage, cause: Cause::Forbidden }) }
+        if allowed { Ok(mapping) } else { Err(Fault::new(address, usage, Cause::Forbidden)) }
     }
 
     /// The GPU addresses around `address` that are contiguous in this process, and where they
@@ -149,7 +168,7 @@ impl<'a> GpuMemory<'a> {
             Pages::Client(base) => {
                 let page = address - address % PAGE;
                 let host = loan.page(base + (page - mapping.start));
-                let gone = Fault { address, usage, cause: Cause::PagesGone };
+                let gone = Fault::new(address, usage, Cause::PagesGone);
                 Ok((page..page + PAGE, host.map_err(|_| gone)?))
             }
         }
@@ -161,7 +180,7 @@ impl<'a> GpuMemory<'a> {
             pages: &mapping.pages,
             offset: address - mapping.start,
             len: (mapping.end() - address).min(len as u64) as usize,
-            gone: Fault { address, usage, cause: Cause::PagesGone },
+            gone: Fault::new(address, usage, Cause::PagesGone),
         })
     }
 
@@ -240,6 +259,12 @@ impl<'a> GpuMemory<'a> {
                 self.client.update(base + piece.offset, width, change).map_err(|_| piece.gone)
             }
         }
+    }
+
+    /// Inverts one bit of a byte, as a bad link would. `random` chooses which.
+    pub fn flip_bit(&self, address: u64, random: u64) -> Result<(), Fault> {
+        let bit = 1 << (address % 4 * 8 + (random >> 61));
+        self.update(address, Width::Dword, &mut |old| old ^ bit).map(drop)
     }
 
     /// Copies up to `len` bytes, as far as both mappings reach, and says how many.

@@ -51,6 +51,10 @@ impl ByteSet {
         self.bytes[line]
     }
 
+    pub fn len(&self) -> u32 {
+        each_bit(self.lines).map(|line| self.bytes[line].count_ones()).sum()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.lines == 0
     }

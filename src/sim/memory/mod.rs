@@ -12,11 +12,11 @@ mod page_table;
 mod region;
 mod span;
 
-pub use access::{Fault, GpuMemory, Use};
+pub use access::{Fault, GpuMemory, Requester, Use};
 pub use byte_set::{ByteSet, LINE, each_bit};
 pub use client::{Client, LocalClient};
 pub use loan::Loan;
-pub use page_table::{Mapping, PageTable, Pages, Placement, Vm};
+pub use page_table::{FaultRecord, Mapping, PageTable, Pages, Placement, Vm};
 pub use region::{FileId, Region, SparseFile};
 pub use span::{Sink, Source, Width};
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::client::Client;
 use super::region::Region;
@@ -99,6 +99,15 @@ impl PageTable {
     }
 }
 
+/// The last page fault of an address space, laid out as `drm_amdgpu_info_gpuvm_fault`.
+#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct FaultRecord {
+    pub page: u64,
+    pub status: u32,
+    pub hub: u32,
+}
+
 /// A page table and the process behind it.
 ///
 /// An engine holds the table for one short turn at a time, so an unmap that has returned is
@@ -109,12 +118,22 @@ pub struct Vm {
     pub client: Arc<dyn Client>,
     /// Counts instruction-cache invalidates, which any queue does for all.
     pub code_generation: Tally,
+    /// Whether another GPU's VRAM has ever been mapped.
+    pub maps_peers: AtomicBool,
+    pub last_fault: Mutex<FaultRecord>,
 }
 
 impl Vm {
     pub fn new(client: Arc<dyn Client>) -> Self {
         let code_generation = Tally::default();
-        Self { table: RwLock::default(), evicted: AtomicBool::new(false), client, code_generation }
+        Self {
+            table: RwLock::default(),
+            evicted: AtomicBool::new(false),
+            client,
+            code_generation,
+            maps_peers: false.into(),
+            last_fault: Mutex::default(),
+        }
     }
 
     pub fn table(&self) -> RwLockReadGuard<'_, PageTable> {

@@ -23,6 +23,7 @@ use nix::errno::Errno;
 use nix::sys::signal::Signal;
 
 use super::kernel::Kernel;
+use super::sync::thread_refused;
 use listener::Listener;
 use server::Server;
 
@@ -91,7 +92,8 @@ impl Supervisor {
     }
 
     fn start(&mut self, name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
-        self.threads.push(thread::Builder::new().name(name.into()).spawn(work)?);
+        let thread = thread::Builder::new().name(name.into()).spawn(work);
+        self.threads.push(thread.map_err(|error| thread_refused(&error))?);
         Ok(())
     }
 }

@@ -2,10 +2,11 @@
 
 use std::path::{Component, Path};
 
-use crate::sim::kernel::FileTree;
+use crate::sim::kernel::{FileTree, PCI_DEVICES};
 
 /// Below these the host shows nothing, so a program cannot reach a real GPU by accident.
-const REPLACED: [&str; 6] = [
+const REPLACED: [&str; 7] = [
+    PCI_DEVICES,
     "/dev/kfd",
     "/dev/dri",
     "/sys/class/kfd",
@@ -62,6 +63,7 @@ mod tests {
             ("/dev/shm/../kfd", [true; 2]),
             ("/dev/dri/..", [true; 2]),
             ("/sys/bus/pci/devices/0000:00:00.0/vendor", [false, true]),
+            ("/sys/bus/pci/devices", [true; 2]),
             ("/sys/dev/char", [false, true]),
             ("/sys/dev/char/1:3", [false; 2]),
             ("/dev/dri/../null", [false; 2]),

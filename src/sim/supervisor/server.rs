@@ -18,6 +18,8 @@ use super::listener::{Arrival, Listener, Reply};
 use super::overlay::Overlay;
 use crate::sim::kernel::{Kernel, may_sleep};
 use crate::sim::memory::Client;
+use crate::sim::monitor::Report;
+use crate::sim::sync::thread_refused;
 
 /// How long the queues of a process can outlive it.
 const SWEEP_PERIOD: Duration = Duration::from_millis(50);
@@ -44,7 +46,11 @@ impl Server {
                 match self.listener.receive(stop.as_fd(), SWEEP_PERIOD) {
                     Arrival::Call(call) if sleeps(&call) => {
                         let sleeper = thread::Builder::new().name("hcq-sim-sleeper".into());
-                        if sleeper.spawn_scoped(scope, move || self.answer(&call)).is_err() {
+                        if let Err(error) = sleeper.spawn_scoped(scope, move || self.answer(&call))
+                        {
+                            self.kernel
+                                .monitor
+                                .report(Report::error("E6", thread_refused(&error).to_string()));
                             self.listener.reply(call.id, Err(Errno::ENOMEM));
                         }
                     }

@@ -9,7 +9,7 @@ use crate::client::*;
 #[rustfmt::skip]
 pub const LAUNCH: Chapter = Chapter { run: launch, bare: false, damages: &[
     Damage("entry", Change(|packet| *packet = set_registers(0x20C, &packet[2..3])), "P3", "PGM_HI"),
-    Damage("RSRC3", Omit, "P3", "PGM_RSRC3"),
+    Damage("RSRC3", Omit, "P3?", "PGM_RSRC3"),
     Damage("RSRC3", Add(1, -0x14), "P3", "COMPUTE_VMID"),
     Damage("resources", Add(0, 1 << 16), "P3", "COMPUTE_VMID"),
     Damage("resources", Flip(2, 1 << 20), "P4?", "PRIV"),

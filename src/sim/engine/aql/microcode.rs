@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 
 use super::packet::{Launch, Scope};
 use super::shared::{KernelDescriptor, QueueDescriptor};
+use crate::sim::engine::packet_source::PacketSource;
 use crate::sim::engine::pm4::{opcodes, registers};
-use crate::sim::engine::stream::Stream;
 use crate::sim::engine::turn::{Outcome, Turn};
 use crate::sim::monitor::Report;
 
@@ -89,7 +89,10 @@ impl Microcode {
         self.set(START_X, &[[0; 3], launch.group_size].concat());
         self.set(PGM_LO, &halves(entry >> 8));
         self.set(SCRATCH_BASE_LO, &halves(queue.scratch_base >> 8));
-        self.set(RSRC1, &[kernel.rsrc1 | RSRC1_PRIV, kernel.rsrc2 | RSRC2_TRAP_PRESENT | lds]);
+        let is_gfx12 = turn.queue.gpu.compute().is_some_and(|compute| compute.has_gfx12_registers);
+        let (privileged, trap_present) =
+            if is_gfx12 { (0, 0) } else { (RSRC1_PRIV, RSRC2_TRAP_PRESENT) };
+        self.set(RSRC1, &[kernel.rsrc1 | privileged, kernel.rsrc2 | trap_present | lds]);
         self.set(RESOURCE_LIMITS, &[0]);
         self.set(TMPRING_SIZE, &[queue.tmpring_size]);
         self.set(RESTART_X, &[0; 3]);
@@ -101,7 +104,7 @@ impl Microcode {
     }
 }
 
-impl Stream for Microcode {
+impl PacketSource for Microcode {
     fn available(&self) -> u64 {
         self.dwords.len() as u64
     }

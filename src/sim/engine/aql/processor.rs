@@ -5,9 +5,10 @@ use super::microcode::Microcode;
 use super::packet::{self, Body, INVALID, Launch, PACKET_DWORDS, Packet};
 use super::shared::{KernelDescriptor, QueueDescriptor, Signal};
 use crate::sim::engine::QueueError;
+use crate::sim::engine::packet_source::PacketSource;
 use crate::sim::engine::pm4::CommandProcessor;
-use crate::sim::engine::stream::Stream;
 use crate::sim::engine::turn::{Halt, Outcome, Step, Turn};
+use crate::sim::gpu::Gpu;
 use crate::sim::memory::{Use, Width};
 use crate::sim::monitor::Report;
 
@@ -18,7 +19,6 @@ const NEEDS_SCRATCH_FOR_WAVE64: u64 = 0x1;
 const NEEDS_SCRATCH_FOR_WAVE32: u64 = 0x401;
 const TAKE_SCRATCH_BACK: u64 = 0x200;
 
-#[derive(Default)]
 pub struct AqlProcessor {
     /// The write pointer when it was last read. It counts packets and never wraps.
     written: u64,
@@ -46,6 +46,11 @@ enum Stage {
 }
 
 impl AqlProcessor {
+    pub fn new(gpu: &Gpu) -> Self {
+        let (written, seen, stage, microcode) = Default::default();
+        Self { written, seen, stage, microcode, pm4: CommandProcessor::new(gpu) }
+    }
+
     /// The doorbell holds the index of a packet, not the position after it (Q15). Several
     /// producers may ring in any order.
     pub fn poll(&mut self, turn: &Turn<'_>) -> Outcome {

@@ -1,6 +1,6 @@
 //! An indirect buffer in the course of being read (P22).
 
-use crate::sim::engine::stream::Stream;
+use crate::sim::engine::packet_source::PacketSource;
 use crate::sim::engine::turn::{Outcome, Turn};
 use crate::sim::memory::Use;
 use crate::sim::monitor::Report;
@@ -29,7 +29,7 @@ impl IndirectBuffer {
     }
 }
 
-impl Stream for IndirectBuffer {
+impl PacketSource for IndirectBuffer {
     fn available(&self) -> u64 {
         (self.on_entry.len() - self.consumed) as u64
     }

@@ -1,8 +1,10 @@
 //! The compute engine (MEC), which runs PM4 packets.
 
+mod dma;
 mod indirect;
 pub mod opcodes;
 mod packet;
+mod peer_traffic;
 mod pipe;
 mod processor;
 pub mod registers;

@@ -7,6 +7,7 @@ pub const WAIT_REG_MEM: u32 = 0x3C;
 pub const INDIRECT_BUFFER: u32 = 0x3F;
 pub const EVENT_WRITE: u32 = 0x46;
 pub const RELEASE_MEM: u32 = 0x49;
+pub const DMA_DATA: u32 = 0x50;
 pub const ACQUIRE_MEM: u32 = 0x58;
 pub const SET_SH_REG: u32 = 0x76;
 pub const WAIT_REG_MEM64: u32 = 0x93;
@@ -32,7 +33,7 @@ pub fn unmodelled(opcode: u32) -> Option<&'static str> {
         0x45 => "COND_WRITE",
         0x47 => "EVENT_WRITE_EOP",
         0x48 => "EVENT_WRITE_EOS",
-        0x50 => "DMA_DATA",
+
         0x59 => "REWIND",
         0x5A => "INTERRUPT",
         0x5C => "INDIRECT_BUFFER_PASID",

@@ -3,7 +3,8 @@
 use super::opcodes;
 use crate::sim::bits::field;
 use crate::sim::engine::fields::{CACHE_CONTROL_BITS, Decoded, Fields};
-use crate::sim::engine::stream::Frame;
+use crate::sim::engine::packet_source::Frame;
+use crate::sim::engine::transfers::Source;
 use crate::sim::engine::wait::{Comparison, Wait};
 use crate::sim::memory::Width;
 use crate::sim::monitor::Report;
@@ -31,7 +32,19 @@ pub enum Packet<'a> {
         data: &'a [u32],
     },
     Wait(Wait),
-    HdpFlush,
+    /// The handshake on these bits of the HDP flush register (P21).
+    HdpFlush {
+        bits: u32,
+    },
+    /// A copy or a fill by the command processor (P26).
+    Dma {
+        to: u64,
+        source: Source,
+        bytes: u64,
+        waits_for_writes: bool,
+    },
+    /// Waits for the queue's earlier `Dma` packets.
+    DmaDrain,
     Indirect {
         address: u64,
         dwords: u32,
@@ -63,6 +76,7 @@ const NO_BODY: u32 = 0x3FFF;
 const HEADER_BITS: u32 = 0xFFFF_FF02;
 /// `cache_policy`, in the second dword of the packets that reach memory.
 const CACHE_POLICY: u32 = 3 << 25;
+const OFFLOAD: u32 = 1 << 31;
 
 pub fn frame(dwords: &[u32]) -> Decoded<Frame> {
     let header = dwords[0];
@@ -94,6 +108,7 @@ pub fn decode(dwords: &[u32]) -> Decoded<Packet<'_>> {
         opcodes::WRITE_DATA => write_data(fields("WRITE_DATA", "P18")),
         opcodes::WAIT_REG_MEM => wait(fields("WAIT_REG_MEM", "P19"), Width::Dword),
         opcodes::WAIT_REG_MEM64 => wait(fields("WAIT_REG_MEM64", "P20"), Width::Qword),
+        opcodes::DMA_DATA => dma_data(fields("DMA_DATA", "P26")),
         opcodes::INDIRECT_BUFFER => indirect(fields("INDIRECT_BUFFER", "P22")),
         opcode => Err(Report::error(
             "E11",
@@ -103,6 +118,15 @@ pub fn decode(dwords: &[u32]) -> Decoded<Packet<'_>> {
             },
         )),
     }
+}
+
+/// Whether a decoded packet lets its pipe serve other queues while it waits (P13, P20).
+pub fn has_offload(dwords: &[u32]) -> bool {
+    let may_wait = matches!(
+        field(dwords[0], 15, 8),
+        opcodes::EVENT_WRITE | opcodes::WAIT_REG_MEM | opcodes::WAIT_REG_MEM64
+    );
+    may_wait && dwords[dwords.len() - 1] & OFFLOAD != 0
 }
 
 fn set_registers(fields: Fields<'_>) -> Decoded<Packet<'_>> {
@@ -117,7 +141,6 @@ fn dispatch(fields: Fields<'_>) -> Decoded<Packet<'_>> {
 }
 
 fn event_write(fields: Fields<'_>) -> Decoded<Packet<'_>> {
-    const OFFLOAD: u32 = 1 << 31;
     fields.exactly(2)?;
     match fields.dwords[1] & !OFFLOAD {
         opcodes::CS_PARTIAL_FLUSH => Ok(Packet::PartialFlush),
@@ -129,9 +152,7 @@ fn acquire_mem(fields: Fields<'_>) -> Decoded<Packet<'_>> {
     fields.exactly(8)?;
     fields.dword(1, 0)?;
     fields.dword(6, 0xFFFF)?;
-    if fields.dwords[2] != u32::MAX || fields.qword(4) != 0 {
-        return Err(fields.error("covers only a range, which is not modelled"));
-    }
+    // The size and the base count only with the ranged forms of the cache bits, which are refused.
     let cache_control = Fields { rule: "P15", ..fields }.dword(7, CACHE_CONTROL_BITS)?;
     Ok(Packet::AcquireMem { cache_control })
 }
@@ -189,7 +210,6 @@ fn write_data(fields: Fields<'_>) -> Decoded<Packet<'_>> {
 
 fn wait(fields: Fields<'_>, width: Width) -> Decoded<Packet<'_>> {
     const IN_MEMORY: u32 = 1 << 4;
-    const OFFLOAD: u32 = 1 << 31;
 
     let last = if width == Width::Dword { 6 } else { 8 };
     fields.exactly(last + 1)?;
@@ -222,9 +242,47 @@ fn hdp_flush(fields: Fields<'_>) -> Decoded<Packet<'_>> {
         [WRITE_THEN_EQUAL | WRITE_THEN_AT_LEAST, FLUSH_REQUEST, FLUSH_DONE, value, mask, _]
             if value == mask && mask != 0 =>
         {
-            Ok(Packet::HdpFlush)
+            Ok(Packet::HdpFlush { bits: mask })
         }
         _ => Err(fields.error("waits on a register, and is not the HDP flush")),
+    }
+}
+
+/// The compute engine's form of the packet, which lacks the graphics engine's `CP_SYNC` bit.
+fn dma_data(fields: Fields<'_>) -> Decoded<Packet<'_>> {
+    const SELECTS: u32 = 3 << 29 | 3 << 20;
+    const SOURCE_CACHE_POLICY: u32 = 3 << 13;
+    const PATTERN: u32 = 2;
+    const THROUGH_L2: u32 = 3;
+    const COUNT: u32 = 0x3FF_FFFF;
+    /// Makes the packet's reads wait for the writes of those before it.
+    const RAW_WAIT: u32 = 1 << 30;
+    const UNCONFIRMED: u32 = 1 << 31;
+
+    fields.exactly(7)?;
+    let control = fields.dword(1, SELECTS | SOURCE_CACHE_POLICY | CACHE_POLICY)?;
+    let bytes = u64::from(fields.dword(6, COUNT | RAW_WAIT | UNCONFIRMED)? & COUNT);
+    let waits_for_writes = fields.dwords[6] & RAW_WAIT != 0;
+    match (field(control, 30, 29), field(control, 21, 20)) {
+        _ if bytes == 0 => Ok(Packet::DmaDrain),
+        (THROUGH_L2, THROUGH_L2) => Ok(Packet::Dma {
+            to: fields.qword(4),
+            source: Source::Memory(fields.qword(2)),
+            bytes,
+            waits_for_writes,
+        }),
+        (PATTERN, THROUGH_L2) if bytes % 4 == 0 => Ok(Packet::Dma {
+            to: fields.address(4, 4)?,
+            source: Source::Pattern(fields.dwords[2]),
+            bytes,
+            waits_for_writes,
+        }),
+        (PATTERN, THROUGH_L2) => {
+            Err(fields.error(format_args!("fills {bytes} bytes: not whole dwords")))
+        }
+        (source, target) => Err(fields.error(format_args!(
+            "has the unmodelled source and destination selects {source} and {target}"
+        ))),
     }
 }
 

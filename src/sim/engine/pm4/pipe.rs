@@ -8,7 +8,7 @@ use super::waves::Waves;
 use crate::sim::engine::turn::{Halt, Outcome, Turn};
 use crate::sim::hazard::Time;
 use crate::sim::isa::Dispatch;
-use crate::sim::memory::{Use, Width};
+use crate::sim::memory::Use;
 use crate::sim::monitor::Report;
 
 const MAX_DISPATCHES: usize = 4;
@@ -123,9 +123,7 @@ impl Event {
         match data {
             None => {}
             Some(ReleaseData::Value(width, value)) => turn.store(address, width, value)?,
-            Some(ReleaseData::Clock) => {
-                turn.store(address, Width::Qword, turn.queue.gpu.clock())?
-            }
+            Some(ReleaseData::Clock) => turn.stamp(address)?,
         }
         if let Some(context) = interrupt {
             turn.interrupt(context);

@@ -1,12 +1,14 @@
 //! The `COMPUTE_*` registers of one queue, and the dispatch that they describe (P3).
 //!
-//! Offsets and masks are from `gc_11_0_0_offset.h` and `gc_11_0_0_sh_mask.h`.
+//! Offsets and masks are from Linux's `gc_11_0_0` and `gc_12_0_0` headers. The offsets are the
+//! same on both.
 
 use crate::sim::bits::field;
+use crate::sim::chip::SMALL_VGPR_FILE;
 use crate::sim::engine::fields::Decoded;
 use crate::sim::engine::turn::Turn;
 use crate::sim::engine::{PRIVATE_APERTURE, SHARED_APERTURE};
-use crate::sim::gpu::SMALL_VGPR_FILE;
+use crate::sim::gpu::Gpu;
 use crate::sim::isa::{Dispatch, GroupSize};
 use crate::sim::monitor::Report;
 
@@ -36,7 +38,10 @@ pub const INITIATOR_BITS: u32 =
 
 pub const RSRC1_PRIV: u32 = 1 << 20;
 pub const RSRC2_SCRATCH: u32 = 1;
+/// On gfx12 the same bit turns on dynamic VGPR allocation (N3).
 pub const RSRC2_TRAP_PRESENT: u32 = 1 << 6;
+/// gfx12 gives a wave its Y and Z work-group ids in 16 bits each (N5).
+const GFX12_MOST_GROUPS: u32 = 1 << 16;
 /// LLVM pads the user SGPRs of a wave32 kernel to at least this many, and loads none of the
 /// padding (P7).
 const FEWEST_PADDED_USER_SGPRS: u32 = 12;
@@ -78,26 +83,44 @@ fn describe(register: u32) -> Option<(String, Option<u32>)> {
     Some((name.into(), writable))
 }
 
+/// The bits that a client may set on gfx12, where they differ from gfx11's (N4).
+fn writable_on_gfx12(register: u32) -> Option<u32> {
+    Some(match register {
+        0x207..=0x209 => 0xFFFF_1FFF,
+        RSRC1 => 0xE53F_FFFF,
+        TMPRING_SIZE => 0x3FFF_FFFF,
+        RSRC3 => 0x8000_2FFF,
+        _ => return None,
+    })
+}
+
 pub struct Registers {
+    is_gfx12: bool,
     values: [Option<u32>; (END - FIRST) as usize],
     /// From [`describe`], looked up once.
     writable: [Option<u32>; (END - FIRST) as usize],
 }
 
-impl Default for Registers {
-    fn default() -> Self {
-        let writable = std::array::from_fn(|index| describe(FIRST + index as u32)?.1);
-        Self { values: [None; _], writable }
-    }
-}
-
 impl Registers {
+    pub fn new(gpu: &Gpu) -> Self {
+        let is_gfx12 = gpu.compute().is_some_and(|compute| compute.has_gfx12_registers);
+        let writable = std::array::from_fn(|index| {
+            let register = FIRST + index as u32;
+            writable_on_gfx12(register).filter(|_| is_gfx12).or_else(|| describe(register)?.1)
+        });
+        Self { is_gfx12, values: [None; _], writable }
+    }
+
+    pub fn forget(&mut self) {
+        self.values.fill(None);
+    }
+
     pub fn set(&mut self, first: u32, values: &[u32]) -> Decoded {
         for (register, &value) in (first..).zip(values) {
             let index = register.wrapping_sub(FIRST) as usize;
             match self.writable.get(index) {
                 Some(Some(writable)) if value & !writable == 0 => self.values[index] = Some(value),
-                _ => return Err(refusal(register, value)),
+                _ => return Err(self.refusal(register, value)),
             }
         }
         Ok(())
@@ -123,12 +146,18 @@ impl Registers {
         (!names.is_empty()).then(|| format!("a dispatch without COMPUTE_{}", names.join(", ")))
     }
 
-    fn check_complete(&self, turn: &Turn<'_>, initiator: u32) -> Decoded {
+    /// Whether every register that a dispatch uses has been written.
+    pub fn is_complete(&self, initiator: u32) -> bool {
+        self.check_complete(initiator) == Ok(None)
+    }
+
+    /// Refuses a dispatch that lacks a register that it needs. Otherwise says which others it lacks.
+    fn check_complete(&self, initiator: u32) -> Decoded<Option<String>> {
         let xyz = |first: u32| first..first + 3;
         let require = |rule, missing: Option<String>| {
             missing.map_or(Ok(()), |message| Err(Report::error(rule, message)))
         };
-        let program = [PGM_LO, PGM_LO + 1, RSRC1, RSRC2, RSRC3];
+        let program = [PGM_LO, PGM_LO + 1, RSRC1, RSRC2];
         require("P3", self.unwritten(xyz(NUM_THREAD_X).chain(program)))?;
         if initiator & START_AT_ZERO == 0 {
             require("P3", self.unwritten(xyz(START_X)))?;
@@ -137,13 +166,35 @@ impl Registers {
             require("P11", self.unwritten([SCRATCH_BASE_LO, SCRATCH_BASE_LO + 1, TMPRING_SIZE]))?;
         }
         let user_sgprs = field(self.get(RSRC2), 5, 1);
-        if user_sgprs < FEWEST_PADDED_USER_SGPRS {
-            require("P6", self.unwritten(USER_DATA..USER_DATA + user_sgprs))?;
+        if user_sgprs < FEWEST_PADDED_USER_SGPRS || self.is_gfx12 {
+            require("P6", self.unwritten(USER_DATA..END.min(USER_DATA + user_sgprs)))?;
         }
-        // Every client that has run on the card writes these, so their reset values are untried.
-        let untried = xyz(START_X).chain(xyz(RESTART_X)).chain([RESOURCE_LIMITS, TMPRING_SIZE]);
-        if let Some(message) = self.unwritten(untried) {
-            turn.warn("P3", message);
+        // Most clients write these too, so their reset values are little tried. kfdtest omits RSRC3.
+        let others = [RESOURCE_LIMITS, TMPRING_SIZE, RSRC3];
+        Ok(self.unwritten(xyz(START_X).chain(xyz(RESTART_X)).chain(others)))
+    }
+
+    /// Checks the two bits that decide how waves are saved, which differ by chip.
+    fn check_wave_saving(&self, turn: &Turn<'_>) -> Decoded {
+        let is_privileged = self.get(RSRC1) & RSRC1_PRIV != 0;
+        let has_bit_6 = self.get(RSRC2) & RSRC2_TRAP_PRESENT != 0;
+        if self.is_gfx12 {
+            if has_bit_6 {
+                return Err(Report::error(
+                    "N3",
+                    "bit 6 of RSRC2 turns on dynamic VGPRs on gfx12, not TRAP_PRESENT",
+                ));
+            }
+            if is_privileged {
+                turn.warn("N3", "a dispatch with PRIV in RSRC1, which no client sets on gfx12");
+            }
+            return Ok(());
+        }
+        if turn.queue.gpu.needs_priv() && !is_privileged {
+            turn.warn("P4", "a dispatch without PRIV in RSRC1");
+        }
+        if !has_bit_6 {
+            turn.warn("P25", "a dispatch without TRAP_PRESENT in RSRC2");
         }
         Ok(())
     }
@@ -153,15 +204,19 @@ impl Registers {
         if initiator & SHADER_ENABLE == 0 {
             return Err(Report::error("P9", "the dispatch initiator lacks the enable bit"));
         }
-        self.check_complete(turn, initiator)?;
+        if let Some(message) = self.check_complete(initiator)? {
+            turn.warn("P3", message);
+        }
+        self.check_wave_saving(turn)?;
         let gpu = &turn.queue.gpu;
-        if gpu.needs_priv() && self.get(RSRC1) & RSRC1_PRIV == 0 {
-            turn.warn("P4", "a dispatch without PRIV in RSRC1");
-        }
-        if self.get(RSRC2) & RSRC2_TRAP_PRESENT == 0 {
-            turn.warn("P25", "a dispatch without TRAP_PRESENT in RSRC2");
-        }
         let axes = [0, 1, 2].map(|axis| self.axis(axis, size[axis as usize], initiator));
+        let ends = axes.map(|(start, groups, _)| start + groups);
+        if self.is_gfx12 && ends[1].max(ends[2]) > GFX12_MOST_GROUPS {
+            return Err(Report::error(
+                "N5",
+                format!("a grid of {ends:?} work-groups, whose Y and Z ids must fit in 16 bits"),
+            ));
+        }
         Ok(Dispatch {
             program: self.address(PGM_LO),
             rsrc1: self.get(RSRC1),
@@ -178,7 +233,7 @@ impl Registers {
             tmpring_size: self.get(TMPRING_SIZE),
             shader_engines: gpu.shader_engines(),
             compute_units: gpu.config.compute_units,
-            small_vgpr_file: gpu.vgpr_bytes() == SMALL_VGPR_FILE,
+            small_vgpr_file: gpu.chip.vgpr_bytes == SMALL_VGPR_FILE,
             doorbell_id: turn.queue.doorbell.id(),
             shared_aperture: SHARED_APERTURE,
             private_aperture: PRIVATE_APERTURE,
@@ -199,17 +254,21 @@ impl Registers {
         let start = if initiator & START_AT_ZERO != 0 { 0 } else { self.get(START_X + axis) };
         (start, end.saturating_sub(start), GroupSize { full: full as u16, partial: partial as u16 })
     }
-}
 
-fn refusal(register: u32, value: u32) -> Report {
-    let message = match describe(register) {
-        None => format!("SET_SH_REG writes the unknown or unmodelled register {register:#x}"),
-        Some((name, None)) => {
-            format!("SET_SH_REG writes COMPUTE_{name}, which is not the client's")
-        }
-        Some((name, Some(writable))) => {
-            format!("SET_SH_REG sets the bits {:#x} of COMPUTE_{name}", value & !writable)
-        }
-    };
-    Report::error("P3", message)
+    fn refusal(&self, register: u32, value: u32) -> Report {
+        let on_gfx12 = writable_on_gfx12(register).filter(|_| self.is_gfx12);
+        let message = match describe(register) {
+            None => format!("SET_SH_REG writes the unknown or unmodelled register {register:#x}"),
+            Some((name, None)) => {
+                format!("SET_SH_REG writes COMPUTE_{name}, which is not the client's")
+            }
+            Some((name, Some(writable))) => {
+                format!(
+                    "SET_SH_REG sets the bits {:#x} of COMPUTE_{name}",
+                    value & !on_gfx12.unwrap_or(writable)
+                )
+            }
+        };
+        Report::error(if on_gfx12.is_some() { "N4" } else { "P3" }, message)
+    }
 }

@@ -1,7 +1,9 @@
 //! Runs a queue's dispatches on the interpreter, and turns their endings into the hardware's.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
+use super::peer_traffic::PeerTraffic;
 use super::registers::{RSRC1_PRIV, RSRC2_SCRATCH};
 use crate::sim::engine::QueueError;
 use crate::sim::engine::turn::{Halt, Outcome, Turn};
@@ -9,7 +11,9 @@ use crate::sim::hazard::{FetchedCode, Operation, Work};
 use crate::sim::isa::{
     Access, Cause, Dispatch, Interpreter, Memory, Options, PageFault, Progress, Stop, Window,
 };
-use crate::sim::memory::{Client, Fault, GpuMemory, Loan, PAGE, PageBytes, PageTable, Use};
+use crate::sim::memory::{
+    Client, Fault, GpuMemory, Loan, PAGE, PageBytes, PageTable, Requester, Use,
+};
 use crate::sim::monitor::Report;
 
 #[derive(Default)]
@@ -25,12 +29,17 @@ pub struct Waves {
     /// `None` if hazards are not checked.
     operation: Option<Arc<Operation>>,
     code: FetchedCode,
+    /// `None` if no other GPU's memory is mapped.
+    peer_traffic: Option<PeerTraffic>,
 }
 
 impl Waves {
     pub fn start(&mut self, turn: &Turn<'_>, dispatch: &Dispatch, number: u64) -> Outcome {
-        if turn.queue.gpu.config.gfx_target_version / 10_000 != 11 {
-            return Err(Halt::stuck(Report::error("K5", "only a virtual gfx11 chip runs kernels")));
+        if turn.queue.gpu.compute().is_none() {
+            return Err(Halt::stuck(Report::error(
+                "K5",
+                "only a virtual gfx11 or gfx12 chip runs kernels",
+            )));
         }
         let generation = turn.queue.vm.code_generation.get();
         if std::mem::replace(&mut self.code_generation, generation) != generation {
@@ -47,8 +56,10 @@ impl Waves {
                 turn.file(watch.stale_code(operation, address, &turn.memory));
             }
         }
+        self.peer_traffic =
+            turn.queue.vm.maps_peers.load(Ordering::Relaxed).then(PeerTraffic::default);
         self.interpreter.options = Options {
-            footprints: self.operation.is_some(),
+            footprints: self.operation.is_some() || self.peer_traffic.is_some(),
             group_order: turn.queue.shuffle.as_ref().map(|shuffle| shuffle.below(u64::MAX)),
         };
         self.interpreter
@@ -68,9 +79,17 @@ impl Waves {
             turn.error(rule, finding.to_string());
         }
         let progress = progress.map_err(|stop| halt(turn, &stop, self.privileged))?;
+        if let Some(traffic) = &mut self.peer_traffic {
+            traffic.add(turn, self.interpreter.footprints())?;
+        }
         self.check_hazards(turn);
         match progress {
-            Progress::Finished => return Ok(true),
+            Progress::Finished => {
+                if !self.peer_traffic.as_ref().is_some_and(|traffic| traffic.has_crossed) {
+                    turn.queue.clock.follow_host();
+                }
+                return Ok(true);
+            }
             Progress::Interrupt(context) => turn.interrupt(context),
             Progress::Running => {}
         }
@@ -94,7 +113,15 @@ fn halt(turn: &Turn<'_>, stop: &Stop, privileged: bool) -> Box<Halt> {
             let usage = usage(access);
             let fault =
                 turn.memory.window(address, usage, &Loan::new(&*turn.queue.vm.client)).err();
-            let fault = fault.unwrap_or(Fault::unmapped(address, usage));
+            let instruction = stop.site.as_ref().and_then(|site| site.instruction);
+            let requester = match access {
+                Access::Fetch => Requester::InstructionCache,
+                _ if instruction.is_some_and(|name| name.starts_with("s_")) => {
+                    Requester::ScalarCache
+                }
+                _ => Requester::VectorCache,
+            };
+            let fault = fault.unwrap_or(Fault::unmapped(address, usage)).by(requester);
             let Report { rule, message, .. } = fault.explain(turn.table);
             Halt::Fault(fault, Some(Report::error(rule, format!("{message}; {stop}"))))
         }

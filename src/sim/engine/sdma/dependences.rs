@@ -48,6 +48,10 @@ impl Dependences {
         self.in_flight.push_front(Transfer { reads, writes });
     }
 
+    pub fn has_transfers(&self) -> bool {
+        !self.in_flight.is_empty()
+    }
+
     pub fn barrier(&mut self) {
         self.in_flight.clear();
     }

@@ -1,8 +1,7 @@
-//! The copy engines (SDMA 6.0).
+//! The copy engines (SDMA 4.4 to 7.0).
 
 mod dependences;
 mod packet;
 mod processor;
-mod transfers;
 
 pub use processor::CopyProcessor;

@@ -1,8 +1,9 @@
 //! Decodes SDMA packets, after `sdma_v6_0_0_pkt_open.h`. It knows nothing of rings or memory.
 
 use crate::sim::bits::field;
+use crate::sim::chip::Generation;
 use crate::sim::engine::fields::{CACHE_CONTROL_BITS, Decoded, Fields};
-use crate::sim::engine::stream::Frame;
+use crate::sim::engine::packet_source::Frame;
 use crate::sim::engine::wait::{Comparison, Wait};
 use crate::sim::memory::Width;
 use crate::sim::monitor::Report;
@@ -42,6 +43,7 @@ const OPCODES: u32 = 0xFFFF;
 /// A count of bytes, less one.
 const COUNT: u32 = 0x3FFF_FFFF;
 const WRITE_COUNT: u32 = 0xF_FFFF;
+const COMPRESSED_COPY: u32 = 1 << 19;
 
 /// A packet has no length field, so its opcode must be known to find the next one (S1).
 pub fn frame(dwords: &[u32]) -> Decoded<Frame> {
@@ -85,18 +87,26 @@ fn unknown(opcode: u32, sub_opcode: u32) -> Report {
 }
 
 /// Decodes the dwords that [`frame`] asked for.
-pub fn decode(dwords: &[u32]) -> Decoded<Packet<'_>> {
+pub fn decode<'a>(dwords: &'a [u32], generation: &Generation) -> Decoded<Packet<'a>> {
     let fields = |name, rule| Fields { name, rule, dwords };
     match field(dwords[0], 7, 0) {
         NOP => fields("NOP", "S1").dword(0, 0x3FFF_0000).map(|_| Packet::Nop),
+        COPY if generation.has_sdma_7 && dwords[0] & COMPRESSED_COPY != 0 => {
+            Err(fields("COPY", "N10")
+                .error("sets bit 19 of its header, which announces an eighth dword"))
+        }
         COPY => copy(fields("COPY", "S2")),
         WRITE => write(fields("WRITE", "S5")),
+        FENCE if generation.has_sdma_4 => plain_fence(fields("FENCE", "C19")),
         FENCE => fence(fields("FENCE", "S5")),
         TRAP => trap(fields("TRAP", "S8")),
         POLL => poll(fields("POLL_REGMEM", "S7")),
         ATOMIC => atomic(fields("ATOMIC", "S8")),
         FILL => fill(fields("CONST_FILL", "S10")),
         TIMESTAMP => timestamp(fields("TIMESTAMP", "S9")),
+        CACHE_CONTROL if generation.has_sdma_4 => {
+            Err(fields("GCR_REQ", "C19").error("does not exist on SDMA 4"))
+        }
         CACHE_CONTROL => cache_control(fields("GCR_REQ", "S11")),
         opcode => Err(unknown(opcode, field(dwords[0], 15, 8))),
     }
@@ -122,6 +132,16 @@ fn fence(fields: Fields<'_>) -> Decoded<Packet<'_>> {
     if fields.dword(0, OPCODES | MEMORY_TYPE | SYSTEM_AND_SNOOP)? & MEMORY_TYPE != UNCACHED {
         return Err(fields.error("does not have the uncached memory type"));
     }
+    fence_body(fields)
+}
+
+/// The header of SDMA 4 has no memory type.
+fn plain_fence(fields: Fields<'_>) -> Decoded<Packet<'_>> {
+    fields.dword(0, OPCODES)?;
+    fence_body(Fields { rule: "S5", ..fields })
+}
+
+fn fence_body(fields: Fields<'_>) -> Decoded<Packet<'_>> {
     Ok(Packet::Fence { address: fields.address(1, 4)?, value: fields.dwords[3] })
 }
 

@@ -2,10 +2,11 @@
 
 use super::dependences::Dependences;
 use super::packet::{self, Packet};
-use super::transfers::{Source, Transfers};
+use crate::sim::config::Rejected;
+use crate::sim::engine::packet_source::PacketSource;
 use crate::sim::engine::queue::Processor;
 use crate::sim::engine::ring::Ring;
-use crate::sim::engine::stream::Stream;
+use crate::sim::engine::transfers::{Source, Transfers};
 use crate::sim::engine::turn::{Outcome, Step, Turn};
 use crate::sim::engine::wait::Wait;
 use crate::sim::memory::Width;
@@ -13,6 +14,7 @@ use crate::sim::memory::Width;
 /// The largest fill that has run on a user queue (S10).
 const PROVEN_FILL: u64 = 0x3F_FFE0;
 
+#[derive(Default)]
 pub struct CopyProcessor {
     /// The poll that holds back the next packet.
     poll: Option<Wait>,
@@ -40,17 +42,13 @@ impl Processor for CopyProcessor {
 }
 
 impl CopyProcessor {
-    pub fn new(engine: u32) -> Self {
-        let (dependences, dwords) = Default::default();
-        Self { poll: None, transfers: Transfers::new(engine), dependences, dwords }
-    }
-
     fn next_packet(&mut self, turn: &Turn<'_>, ring: &mut Ring) -> Outcome<Step> {
         let Some(len) = ring.next_packet(turn, packet::frame, &mut self.dwords)? else {
             return Ok(Step::Blocked);
         };
         let dwords = std::mem::take(&mut self.dwords);
-        let packet = packet::decode(&dwords).map_err(|report| ring.reject(report, &dwords))?;
+        let packet = packet::decode(&dwords, turn.queue.gpu.chip.generation)
+            .map_err(|report| ring.reject(report, &dwords))?;
         let may_overtake =
             matches!(packet, Packet::Copy { .. } | Packet::Fill { .. } | Packet::Write { .. });
         if !may_overtake && !self.transfers.is_empty() {
@@ -70,9 +68,18 @@ impl CopyProcessor {
 
     fn execute(&mut self, turn: &Turn<'_>, packet: Packet<'_>) -> Outcome {
         match packet {
-            Packet::Nop => self.barrier(turn),
+            Packet::Nop => {
+                turn.queue.monitor.sdma_drains.add(self.dependences.has_transfers().into());
+                self.barrier(turn);
+            }
             Packet::HdpFlush => turn.flush_hdp(),
             Packet::Copy { to, from, bytes } => {
+                if bytes > turn.queue.gpu.chip.proven_copy_bytes {
+                    turn.warn(
+                        "C19",
+                        format!("a copy of {bytes:#x} bytes is untried on this chip's user queues"),
+                    );
+                }
                 self.begin_transfer(turn, to, Source::Memory(from), bytes)
             }
             Packet::Fill { to, pattern, bytes } => {
@@ -115,10 +122,11 @@ impl CopyProcessor {
                         .update(address, Width::Qword, &mut |old| old.wrapping_add(operand))?;
                 }
             }
-            Packet::Timestamp { address } => {
-                turn.store(address, Width::Qword, turn.queue.gpu.clock())?;
+            Packet::Timestamp { address } => turn.stamp(address)?,
+            Packet::CacheControl { control } => {
+                turn.hang_if_rejected(Rejected::SDMA_GCR)?;
+                turn.operate_caches(control);
             }
-            Packet::CacheControl { control } => turn.operate_caches(control),
         }
         Ok(())
     }

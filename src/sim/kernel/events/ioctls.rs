@@ -34,7 +34,7 @@ impl KfdProcess {
         if table.page.is_some() {
             return Err(refuse("the process has one"));
         }
-        let owner = self.kernel.gpus.iter().find(|gpu| u64::from(gpu.id) == handle >> 32);
+        let owner = self.kernel.gpus().find(|gpu| u64::from(gpu.id) == handle >> 32);
         let allocation = owner.and_then(|owner| state.allocation(owner, handle));
         let mapping = &allocation.ok_or_else(|| refuse("no allocation has it"))?.mapping;
         let Pages::Device(page) = &mapping.pages else { return Err(refuse("it is a userptr")) };

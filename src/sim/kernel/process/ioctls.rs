@@ -71,13 +71,14 @@ impl KfdProcess {
             allocations: BTreeMap::new(),
         };
         take_hdp_flush(&device.register_page);
+        self.kernel.monitor.acquisitions_by_gpu[gpu.index].add(1);
         state.devices.insert(gpu.index, device);
         Ok(())
     }
 
     pub fn runtime_enable(&self, args: &mut uapi::RuntimeEnable) -> Result<(), Errno> {
         const MODE_ENABLE: u32 = 1;
-        const FIRST_WITH_MES: u32 = 110_000;
+
         let state = lock(&self.state);
         if let Some(gpu) = self.visible_gpus().find(|gpu| !gpu.config.debug_firmware) {
             let message = format!("RUNTIME_ENABLE, but gpu_id {} lacks capability bit 29", gpu.id);
@@ -100,7 +101,7 @@ impl KfdProcess {
             self.kernel.error("K16", "RUNTIME_ENABLE before any ACQUIRE_VM");
         } else if let Some(gpu) = self.visible_gpus().find(|gpu| {
             let bound = state.devices.get(&gpu.index).is_some_and(|device| device.bound);
-            gpu.config.gfx_target_version >= FIRST_WITH_MES && !bound
+            gpu.chip.generation.has_mes && !bound
         }) {
             let message = format!("RUNTIME_ENABLE while gpu_id {} may be suspended", gpu.id);
             self.kernel.warn("K16", message);
@@ -162,7 +163,7 @@ impl KfdProcess {
             args.num_of_nodes = all.count() as u32;
             return Ok(());
         }
-        if args.num_of_nodes > self.kernel.config.cpu_nodes + self.kernel.gpus.len() as u32 {
+        if args.num_of_nodes > self.kernel.config.cpu_nodes + self.kernel.gpus().count() as u32 {
             let message = format!("apertures of {} nodes, more than exist", args.num_of_nodes);
             return Err(self.kernel.refuse(Errno::EINVAL, "K1", message));
         }

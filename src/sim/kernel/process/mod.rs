@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 use std::{io, mem};
 
 use nix::errno::Errno;
@@ -34,6 +35,8 @@ pub struct KfdProcess {
     /// What `/dev/kfd` opens. It holds the doorbells and the register pages.
     pub(super) kfd_file: SparseFile,
     pub(super) open_files: Mutex<BTreeMap<FileId, DeviceKind>>,
+    /// When a duplicate of each render file was first closed (K42).
+    pub(super) flushed_files: Mutex<BTreeMap<FileId, Instant>>,
     pub(super) events: Arc<Events>,
     pub(super) interrupts: Arc<InterruptHandler>,
     /// `None` if the checks are off.
@@ -76,12 +79,13 @@ impl KfdProcess {
         let kfd_file = SparseFile::new(memfd_for("/dev/kfd".as_ref())?, 0);
         let open_files = BTreeMap::from([(FileId::of(kfd_file.as_fd())?, DeviceKind::Kfd)]);
         let events = Arc::new(Events::default());
-        let interrupts = InterruptHandler::new(kernel.config.linux, events.clone(), client.clone());
+        let interrupts = InterruptHandler::new(&kernel.config, events.clone(), client.clone());
         Ok(KfdProcess {
             interrupts: Arc::new(interrupts),
             open_files: Mutex::new(open_files),
-            hazards: kernel.config.hazards.then(|| Arc::new(Hazards::new(kernel.gpus.len()))),
+            hazards: kernel.config.hazards.then(|| Arc::new(Hazards::new(&kernel.fabric.gpus))),
             state: Mutex::default(),
+            flushed_files: Mutex::default(),
             kernel,
             client,
             kfd_file,
@@ -145,12 +149,12 @@ impl KfdProcess {
     }
 
     fn visible_gpus(&self) -> impl Iterator<Item = &Arc<Gpu>> {
-        self.kernel.gpus.iter().filter(|gpu| !gpu.config.hidden)
+        self.kernel.gpus().filter(|gpu| !gpu.config.hidden)
     }
 
     /// The GPU that an ioctl names.
     pub(super) fn gpu(&self, gpu_id: u32) -> Result<&Arc<Gpu>, Errno> {
-        match self.kernel.gpus.iter().find(|gpu| gpu.id == gpu_id) {
+        match self.kernel.gpus().find(|gpu| gpu.id == gpu_id) {
             Some(gpu) if gpu.config.hidden => Err(Errno::EINVAL),
             Some(gpu) => Ok(gpu),
             None => {

@@ -25,7 +25,7 @@ impl Frame {
 pub type Framer = fn(&[u32]) -> Result<Frame, Report>;
 
 /// A ring, an indirect buffer, or the PM4 that an AQL packet stands for.
-pub trait Stream {
+pub trait PacketSource {
     /// The dwords that have been published and not consumed.
     fn available(&self) -> u64;
 
