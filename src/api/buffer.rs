@@ -12,7 +12,7 @@ use crate::backend::{Allocation, Pageable};
 use crate::error::{Error, Result, refuse};
 use crate::host::sync::lock;
 use crate::info::Memory;
-use crate::staging::{Layout, LoadReport, Origin, Source, shared_copy};
+use crate::staging::{Layout, LoadReport, Source, shared_copy};
 
 /// A run of bytes that a GPU can reach. Clones and slices refer to the same memory, which is freed
 /// when they, and all lists and submitted work that name it, are gone.
@@ -132,8 +132,8 @@ impl Buffer {
     /// Copies the byte `range` of `file` to the byte `offset`, and returns when it has arrived.
     ///
     /// Several threads read the file: from the page cache where it is there, and by direct I/O
-    /// elsewhere. A range that passes the file's end is refused before anything is copied. The
-    /// file's position is neither used nor changed.
+    /// elsewhere. A range that passes the file's end is refused before anything is copied, and a
+    /// file that is written to meanwhile is an error. Its position is neither used nor changed.
     pub fn write_from_file(
         &self,
         offset: usize,
@@ -143,8 +143,9 @@ impl Buffer {
         let source = Source::new(file, None)?;
         let len = source.measure(&range)?;
         let mut layout = Layout::new(None);
-        layout.push(len, 1, Origin::File(&source, range.start));
+        layout.push(len, 1, (&source, range.start));
         self.gather(offset, &layout)?;
+        source.expect_unchanged()?;
         Ok(layout.tally.report())
     }
 

@@ -35,6 +35,27 @@ pub(crate) struct Dispatch {
     pub independent: bool,
 }
 
+/// A copy of `count` rows of `len` bytes each from host memory to device memory. A pitch is the
+/// distance between the starts of two rows, and is at least `len`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Rows {
+    pub to: u64,
+    pub to_pitch: usize,
+    pub from: u64,
+    pub from_pitch: usize,
+    pub len: usize,
+    pub count: usize,
+}
+
+impl Rows {
+    /// Where each row goes, and where it comes from.
+    pub fn addresses(self) -> impl Iterator<Item = (u64, u64)> {
+        (0..self.count).map(move |row| {
+            (self.to + (row * self.to_pitch) as u64, self.from + (row * self.from_pitch) as u64)
+        })
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 // A plain tag is quicker to branch on than one that hides in a field.
 #[repr(u8)]
@@ -53,6 +74,7 @@ pub(crate) enum Command {
         #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
         within_host: bool,
     },
+    CopyRows(Rows),
     Fill {
         to: u64,
         len: usize,

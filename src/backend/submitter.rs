@@ -211,6 +211,7 @@ fn describe<'a>(command: &Command, recording: &'a Recording) -> Option<(&'a str,
             Some((&recording.functions[launch.function].signature().name, None))
         }
         Command::Copy { len, .. } => Some(("copy", Some(len as u64))),
+        Command::CopyRows(rows) => Some(("copy", Some((rows.len * rows.count) as u64))),
         Command::Fill { len, .. } => Some(("fill", Some(len as u64))),
         _ => None,
     }

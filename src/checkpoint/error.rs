@@ -64,6 +64,16 @@ pub enum Cause {
     /// A folder holds these checkpoints, and no rule chooses among them.
     #[error("the folder holds several checkpoints; name one of them: {}", list(.0))]
     Ambiguous(Vec<String>),
+    /// It was written to after it was opened. One that has shrunk is [`Truncated`](Self::Truncated).
+    #[error("the file changed after it was opened; open it again when its writer has finished")]
+    Changed,
+    /// The system refused the host memory for reading it.
+    #[error("out of memory: reading it needs up to {bytes} more bytes; check `ulimit -v`")]
+    #[non_exhaustive]
+    OutOfMemory {
+        /// The size that was asked for.
+        bytes: usize,
+    },
 }
 
 impl Cause {

@@ -1,14 +1,15 @@
 //! A checkpoint's tensors on a device.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::error::quote;
-use super::{Checkpoint, Dtype, Extent, Progress, TensorInfo};
+use super::view::Reader;
+use super::{Checkpoint, Dtype, Extent, Progress, TensorInfo, tensor};
 use crate::error::refuse;
-use crate::staging::{Layout, Origin, Source};
-use crate::{Buffer, Device, LoadReport, Memory, Result};
+use crate::staging::{Layout, Source};
+use crate::{Buffer, Device, Error, LoadReport, Memory, Result};
 
 /// What every allocation has, and more than any load or store of a kernel needs.
 const ALIGNMENT: usize = 256;
@@ -53,7 +54,8 @@ impl Checkpoint {
     /// Copies every tensor to `device`, and returns when all have arrived.
     ///
     /// Tensors that are the very same bytes of a file, as tied weights are, share their memory.
-    /// If they do not all fit, or a file has shrunk since it was opened, nothing is copied.
+    /// If they do not all fit, nothing is copied. A file that has been written to since it was
+    /// opened is an error, but one that has been replaced by renaming loads as it was.
     ///
     /// ```
     /// # #[cfg(feature = "sim")] {
@@ -73,14 +75,27 @@ impl Checkpoint {
     /// Like [`load`](Self::load), with chosen options.
     pub fn load_with(&self, device: &Device, options: LoadOptions<'_>) -> Result<Tensors> {
         let chosen = self.choose(options.only)?;
+        let files: BTreeSet<usize> = chosen.iter().map(|tensor| tensor.file).collect();
+        let expect_unchanged = || {
+            let mut files = files.iter().map(|&file| &self.sources[file]);
+            files.try_for_each(|file| file.expect_unchanged().map_err(|cause| cause.at(&file.path)))
+        };
+        expect_unchanged()?;
         let sources = self.sources.iter().map(|file| Source::new(&file.file, Some(&file.path)));
         let sources: Vec<_> = sources.collect::<Result<_>>()?;
         let mut layout = Layout::new(options.progress);
-        let places = self.arrange(&chosen, &sources, &mut layout)?;
+        let places = self.arrange(&chosen, &sources, &mut layout);
 
         let buffer = device.alloc(layout.len(), Memory::Device);
         let buffer = buffer.map_err(|error| error.needed_for("the checkpoint's tensors"))?;
-        buffer.gather(0, &layout)?;
+        let outcome = buffer.gather(0, &layout);
+        // A failed GPU matters more than the file, but a failed read may only be a symptom.
+        match outcome {
+            Ok(()) | Err(Error::Read { .. } | Error::Checkpoint(_)) => {
+                expect_unchanged().and(outcome)?
+            }
+            Err(error) => return Err(error),
+        }
 
         let tensor = |(info, place): (&TensorInfo, Range<usize>)| {
             let (name, shape) = (info.name.clone(), info.shape.clone());
@@ -104,37 +119,38 @@ impl Checkpoint {
         Ok(positions.into_iter().map(|position| &self.tensors[position]).collect())
     }
 
-    /// Lays the tensors out in the order of their bytes in the files, and returns their places.
+    /// Lays the tensors out in the order of their bytes in the files, with those that need
+    /// converting last, and returns their places.
     fn arrange<'a>(
         &'a self,
         tensors: &[&'a TensorInfo],
         sources: &'a [Source<'a>],
         layout: &mut Layout<'a>,
-    ) -> Result<Vec<Range<usize>>> {
+    ) -> Vec<Range<usize>> {
         let identity = |index: usize| {
             let tensor = tensors[index];
             tensor.extent().map(|Extent { file, offset }| (file, offset, tensor.bytes))
         };
         let mut order: Vec<usize> = (0..tensors.len()).collect();
-        order.sort_by_key(|&index| identity(index));
+        order.sort_by_key(|&index| (identity(index).is_none(), identity(index)));
 
         let (mut places, mut before) = (vec![0..0; tensors.len()], None);
         for index in order {
             let tensor = tensors[index];
-            places[index] = match (identity(index), before) {
-                (Some(same), Some(twin)) if identity(twin) == Some(same) => places[twin].clone(),
-                (Some((file, offset, len)), _) => {
-                    sources[file].expect_whole(offset + len as u64)?;
-                    layout.push(len, ALIGNMENT, Origin::File(&sources[file], offset))
+            let twin = before.filter(|&twin| identity(twin) == identity(index));
+            places[index] = match (&tensor.layout, twin) {
+                (tensor::Layout::Plain(_), Some(twin)) => places[twin].clone(),
+                (tensor::Layout::Plain(offset), None) => {
+                    layout.push(tensor.bytes, ALIGNMENT, (&sources[tensor.file], *offset))
                 }
-                (None, _) => {
-                    let convert = move |offset, out: &mut [u8]| self.read(tensor, offset, out);
-                    layout.push(tensor.bytes, ALIGNMENT, Origin::Converted(Box::new(convert)))
+                (tensor::Layout::View(view), _) => {
+                    let source = &self.sources[tensor.file];
+                    layout.push_array(Reader { view, source, caches: &self.caches }, ALIGNMENT)
                 }
             };
             before = Some(index);
         }
-        Ok(places)
+        places
     }
 }
 

@@ -20,6 +20,7 @@ mod format;
 mod json;
 mod limits;
 mod load;
+mod memory;
 mod pickle;
 mod pytorch;
 mod safetensors;
@@ -110,25 +111,22 @@ impl Checkpoint {
 
     /// Fills `out` with a tensor's row-major, little-endian bytes from `offset` on, however its
     /// file holds them. Many threads may read at once, and memory use does not grow with the
-    /// tensor.
+    /// tensor. A file that has been written to since it was opened is an error.
     pub fn read(&self, tensor: &TensorInfo, offset: usize, out: &mut [u8]) -> Result<()> {
         let name = || quote(tensor.name());
-        let is_own = |id: &usize| Arc::ptr_eq(&self.tensors[*id].name, &tensor.name);
-        let Some(id) = self.by_name.get(tensor.name()).copied().filter(is_own) else {
+        if !self.tensor(tensor.name()).is_some_and(|own| Arc::ptr_eq(&own.name, &tensor.name)) {
             refuse!("the tensor {} belongs to another checkpoint", name());
-        };
+        }
         if offset.checked_add(out.len()).is_none_or(|end| end > tensor.bytes) {
             let (len, bytes) = (out.len(), tensor.bytes);
             refuse!("cannot read {len} bytes at {offset} of {}, which has {bytes}", name());
         }
         let source = &self.sources[tensor.file];
-        match &tensor.layout {
+        let outcome = match &tensor.layout {
             Layout::Plain(start) => source.read(start + offset as u64, out),
-            Layout::View(view) => {
-                Reader { view, id, source, caches: &self.caches }.read(offset, out)
-            }
-        }
-        .map_err(|cause| cause.at(&source.path))
+            Layout::View(view) => Reader { view, source, caches: &self.caches }.read(offset, out),
+        };
+        source.vouch_for(outcome).map_err(|cause| cause.at(&source.path))
     }
 
     fn add_file_or_index(&mut self, path: &Path) -> Result<()> {
@@ -138,7 +136,7 @@ impl Checkpoint {
             let contents = contents_of(&source, format).map_err(here)?;
             return self.add(source, contents).map_err(here);
         }
-        let index = Index::read(&source).map_err(here)?;
+        let index = source.vouch_for(Index::read(&source)).map_err(here)?;
         let shards = index.locate(path.parent().unwrap_or(path)).map_err(here)?;
         shards.iter().enumerate().try_for_each(|(position, shard)| {
             self.add_shard(&index, position, shard).map_err(|cause| cause.at(shard))
@@ -177,12 +175,12 @@ fn open_file(path: &Path) -> Result<(Source, Format), Cause> {
 }
 
 fn contents_of(source: &Source, format: Format) -> Result<Contents, Cause> {
-    match format {
+    source.vouch_for(match format {
         Format::Safetensors => safetensors::read(source),
         Format::Zip => pytorch::archive::read(source),
         Format::Legacy => pytorch::legacy::read(source),
         Format::Json => Err(Cause::found("JSON in place of a shard", "download it again")),
-    }
+    })
 }
 
 impl fmt::Debug for Checkpoint {

@@ -2,12 +2,15 @@
 
 use std::fs::{self, File, FileType};
 use std::io::ErrorKind;
+use std::ops::Range;
 use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::fcntl::{FcntlArg, OFlag, PosixFadviseAdvice, fcntl, posix_fadvise};
 
 use super::error::{Cause, Result};
+use super::memory;
+use crate::staging::{Change, Version};
 
 #[derive(Debug)]
 pub(super) struct Source {
@@ -15,6 +18,7 @@ pub(super) struct Source {
     pub path: PathBuf,
     /// Its size when it was opened.
     pub bytes: u64,
+    version: Version,
 }
 
 impl Source {
@@ -33,10 +37,36 @@ impl Source {
         }
         // The path may have changed since.
         let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-        let metadata = file.metadata()?;
-        require_regular(metadata.file_type())?;
+        let version = Version::of(&file)?;
+        require_regular(version.metadata.file_type())?;
         fcntl(&file, FcntlArg::F_SETFL(OFlag::empty())).map_err(std::io::Error::from)?;
-        Ok(Self { file, path: path.into(), bytes: metadata.len() })
+        Ok(Self { file, path: path.into(), bytes: version.metadata.len(), version })
+    }
+
+    /// Fails if it has been written to since it was opened.
+    pub fn expect_unchanged(&self) -> Result<()> {
+        match self.version.change_in(&self.file)? {
+            None => Ok(()),
+            Some(Change::Written) => Err(Cause::Changed),
+            Some(shrunk) => Err(Cause::Truncated(shrunk.to_string())),
+        }
+    }
+
+    /// Passes on the outcome of reading it, unless it has changed. Then that is the cause, whether
+    /// what was read seemed right or wrong.
+    pub fn vouch_for<T>(&self, outcome: Result<T>) -> Result<T> {
+        self.expect_unchanged().and(outcome)
+    }
+
+    /// Has Linux start to fetch bytes that will soon be read.
+    pub fn prefetch(&self, range: Range<u64>) {
+        // One call fetches no more than the disk's read-ahead, which is seldom less than this.
+        const STEP: usize = 128 << 10;
+        for offset in (range.start..range.end.min(self.bytes)).step_by(STEP) {
+            let advice = PosixFadviseAdvice::POSIX_FADV_WILLNEED;
+            // Without it the reads are only slower.
+            let _ = posix_fadvise(&self.file, offset as i64, STEP as i64, advice);
+        }
     }
 
     /// Reads bytes that were in the file when it was opened.
@@ -52,7 +82,7 @@ impl Source {
 
     /// Up to `most` bytes from `offset`.
     pub fn read_up_to(&self, offset: u64, most: u64) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; most.min(self.bytes.saturating_sub(offset)) as usize];
+        let mut bytes = memory::zeros(most.min(self.bytes.saturating_sub(offset)) as usize)?;
         self.read(offset, &mut bytes)?;
         Ok(bytes)
     }

@@ -9,8 +9,8 @@ use std::ptr::null;
 use std::sync::LazyLock;
 
 pub(super) use cudarc::driver::sys::{
-    CUDA_KERNEL_NODE_PARAMS, CUcontext, CUevent, CUfunction, CUgraph, CUgraphExec, CUgraphNode,
-    CUmemAllocationProp, CUmodule, CUstream, CUstreamBatchMemOpParams,
+    CUDA_KERNEL_NODE_PARAMS, CUDA_MEMCPY2D, CUcontext, CUevent, CUfunction, CUgraph, CUgraphExec,
+    CUgraphNode, CUmemAllocationProp, CUmodule, CUstream, CUstreamBatchMemOpParams,
 };
 
 use crate::error::{Error, Obstacle, Result};
@@ -109,6 +109,7 @@ functions! {
     cuMemHostGetDevicePointer_v2(address: *mut u64, host: *mut c_void, flags: c_uint);
 
     cuMemcpyAsync(to: u64, from: u64, bytes: usize, stream: CUstream);
+    cuMemcpy2DAsync_v2(copy: *const CUDA_MEMCPY2D, stream: CUstream);
     cuMemcpyHtoDAsync_v2(to: u64, from: *const c_void, bytes: usize, stream: CUstream);
     cuMemcpyDtoHAsync_v2(to: *mut c_void, from: u64, bytes: usize, stream: CUstream);
     cuMemsetD32Async(to: u64, pattern: c_uint, words: usize, stream: CUstream);

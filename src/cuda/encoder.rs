@@ -54,6 +54,7 @@ impl Encoder {
             Command::Copy { to, from, len, within_host } => {
                 Step::Work(Work::Copy { to, from, len, within_host })
             }
+            Command::CopyRows(rows) => Step::Work(Work::CopyRows(rows)),
             Command::Fill { to, len, pattern } => {
                 Step::Work(Work::Fill { to, words: len / size_of::<u32>(), pattern })
             }

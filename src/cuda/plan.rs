@@ -7,7 +7,7 @@ use super::graph::Run;
 use super::module::Entry;
 use super::schedule::Cell;
 use crate::backend::grid::Grid;
-use crate::backend::recording::Span;
+use crate::backend::recording::{Rows, Span};
 
 #[derive(Clone, Default)]
 pub(super) struct Plan {
@@ -40,6 +40,7 @@ pub(super) enum Work {
     Launch(Launch),
     Timestamp(Arc<Stamp>),
     Copy { to: u64, from: u64, len: usize, within_host: bool },
+    CopyRows(Rows),
     Fill { to: u64, words: usize, pattern: u32 },
 }
 

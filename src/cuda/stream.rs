@@ -1,17 +1,22 @@
 //! The CUDA calls behind a queue.
 
+use std::ptr::null_mut;
 use std::sync::Arc;
 
+use cudarc::driver::sys::CUmemorytype::CU_MEMORYTYPE_UNIFIED;
 use cudarc::driver::sys::CUstreamBatchMemOpType::CU_STREAM_MEM_OP_WRITE_VALUE_64;
 
-use super::api::{CUstream, CUstreamBatchMemOpParams, Handle};
+use super::api::{Api, CUDA_MEMCPY2D, CUstream, CUstreamBatchMemOpParams, Handle, Outcome};
 use super::context::{Context, create_stream};
 use super::plan::{Plan, Step, Work};
 use super::schedule;
+use crate::backend::recording::Rows;
 use crate::error::Result;
 
 /// `CU_STREAM_WAIT_VALUE_GEQ`.
 const AT_LEAST: u32 = 0;
+/// `CU_DEVICE_ATTRIBUTE_MAX_PITCH`.
+const LARGEST_PITCH: usize = i32::MAX as usize;
 
 pub(super) struct Stream {
     handle: Handle<CUstream>,
@@ -67,6 +72,8 @@ impl schedule::Stream for Stream {
                     }
                 })
             }
+            // SAFETY: as above.
+            Work::CopyRows(rows) => context.call(|api| unsafe { copy_rows(api, rows, stream) }),
             Work::Fill { to, words, pattern } => {
                 // SAFETY: as above.
                 context.call(|api| unsafe { api.cuMemsetD32Async(to, pattern, words, stream) })
@@ -96,6 +103,37 @@ impl schedule::Stream for Stream {
         // SAFETY: the batch has that many entries, and the words' pages are never freed.
         self.context.call(|api| unsafe { api.cuStreamBatchMemOp_v2(stream, count, batch, 0) })
     }
+}
+
+/// # Safety
+///
+/// The rows stay allocated until the stream has copied them.
+unsafe fn copy_rows(api: &Api, rows: Rows, stream: CUstream) -> Outcome {
+    if rows.count == 1 || rows.to_pitch > LARGEST_PITCH {
+        // SAFETY: as the caller promises.
+        let copy = |(to, from)| unsafe { api.cuMemcpyAsync(to, from, rows.len, stream) };
+        return rows.addresses().try_for_each(copy);
+    }
+    let copy = CUDA_MEMCPY2D {
+        srcXInBytes: 0,
+        srcY: 0,
+        srcMemoryType: CU_MEMORYTYPE_UNIFIED,
+        srcHost: null_mut(),
+        srcDevice: rows.from,
+        srcArray: null_mut(),
+        srcPitch: rows.from_pitch,
+        dstXInBytes: 0,
+        dstY: 0,
+        dstMemoryType: CU_MEMORYTYPE_UNIFIED,
+        dstHost: null_mut(),
+        dstDevice: rows.to,
+        dstArray: null_mut(),
+        dstPitch: rows.to_pitch,
+        WidthInBytes: rows.len,
+        Height: rows.count,
+    };
+    // SAFETY: as the caller promises. CUDA reads the description before it returns.
+    unsafe { api.cuMemcpy2DAsync_v2(&copy, stream) }
 }
 
 impl Drop for Stream {

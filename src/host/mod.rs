@@ -1,6 +1,7 @@
 //! What any backend needs from Linux and the host's CPU.
 
 pub mod fork;
+pub mod headroom;
 pub mod page_cache;
 pub mod pci;
 pub mod procfs;

@@ -14,7 +14,8 @@ use crate::host::sync::lock;
 
 /// For the copies of all slots, which take a few milliseconds on a working engine.
 const TIMEOUT: Duration = Duration::from_secs(10);
-const RING_BYTES: usize = 16 << 10;
+/// Takes the 4,096 rows of a usual tile at once, each of which is a packet on AMD.
+const RING_BYTES: usize = 256 << 10;
 /// Past this, the tickets start again, long before a signal's limit.
 const RESTART_AT: Ticket = 1 << 30;
 
@@ -69,10 +70,15 @@ impl Channel {
         Ok(())
     }
 
-    /// An error may be that of another thread's copy, which that thread then waits for in vain.
     pub fn copy(&self, to: u64, from: u64, len: usize) -> Result<Ticket> {
+        self.send([Command::Copy { to, from, len, within_host: false }])
+    }
+
+    /// Gives one or more copies one ticket. An error may be that of another thread's copy, which
+    /// that thread then waits for in vain.
+    pub fn send(&self, copies: impl IntoIterator<Item = Command>) -> Result<Ticket> {
         let mut inbox = lock(&self.inbox);
-        inbox.copies.push(Command::Copy { to, from, len, within_host: false });
+        inbox.copies.extend(copies);
         inbox.last += 1;
         let ticket = inbox.last;
         if std::mem::replace(&mut inbox.is_attended, true) {

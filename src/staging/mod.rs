@@ -17,10 +17,12 @@ mod shape;
 pub(crate) mod shared_copy;
 mod streaming;
 mod team;
+pub(crate) mod tiles;
 mod transfer;
 
 use std::iter::repeat;
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -30,8 +32,10 @@ use crate::error::Result;
 use crate::host::sync::lock;
 use file::BounceBuffer;
 pub(crate) use file::Source;
-pub(crate) use layout::{Layout, Origin};
-use pool::Pool;
+#[cfg(feature = "checkpoint")]
+pub(crate) use file::{Change, Version};
+pub(crate) use layout::Layout;
+use pool::{Crew, Pool};
 pub use progress::LoadReport;
 #[cfg(feature = "checkpoint")]
 pub use progress::Progress;
@@ -99,11 +103,32 @@ impl Stager {
         offset: usize,
         layout: &Layout<'_>,
     ) -> Result<()> {
-        let (address, len) = (target.address() + offset as u64, layout.len());
+        let address = target.address() + offset as u64;
+        layout.tally.expect(layout.bytes_to_read());
+        // The arrays come second, since the gaps between the files' bytes are written too.
+        self.gather_files(device, target, address, layout)?;
+        let len: usize = layout.arrays.iter().map(|(place, _)| place.len()).sum();
         if len == 0 {
             return Ok(());
         }
-        layout.tally.expect(layout.bytes_to_read());
+        let need = (Direction::ToDevice, Shape::of_file(len).threads);
+        self.with_crew(&self.for_files, device, target, need, |crew| {
+            // SAFETY: the crew's slots are ours alone, and its queue is stopped if this fails.
+            unsafe { tiles::write(crew, address, layout) }
+        })
+    }
+
+    fn gather_files(
+        &self,
+        device: &dyn Device,
+        target: &Arc<dyn Allocation>,
+        address: u64,
+        layout: &Layout<'_>,
+    ) -> Result<()> {
+        let len = layout.end_of_files();
+        if len == 0 {
+            return Ok(());
+        }
         let shape = Shape::of_file(len);
         let transfer = Transfer::new(Direction::ToDevice, address, len, shape, repeat(()));
         self.run(&self.for_files, device, target, &transfer, |team, member| {
@@ -154,13 +179,28 @@ impl Stager {
         transfer: &Transfer<I>,
         work: impl Fn(&Team<'_, I>, usize) -> Result<()> + Sync,
     ) -> Result<()> {
+        let need = (transfer.direction, transfer.shape.threads);
+        self.with_crew(pool, device, allocation, need, |crew| crew.run_teams(transfer, work))
+    }
+
+    /// However `work` ends, no copy runs on into memory that has been freed: after an error or a
+    /// panic the queue is stopped before the caller can let go of `allocation`.
+    fn with_crew(
+        &self,
+        pool: &Mutex<Pool>,
+        device: &dyn Device,
+        allocation: &Arc<dyn Allocation>,
+        need: (Direction, usize),
+        work: impl FnOnce(&Crew<'_>) -> Result<()>,
+    ) -> Result<()> {
         let mut kept = lock(pool);
         let mut pool = std::mem::take(&mut *kept);
-        let result = pool.run(device, &self.submitter, transfer, work);
-        match result {
-            Ok(()) => *kept = pool,
-            Err(_) => pool.abandon(allocation),
+        let attempt = || work(&pool.crew(device, &self.submitter, need)?);
+        let outcome = catch_unwind(AssertUnwindSafe(attempt));
+        match outcome {
+            Ok(Ok(())) => *kept = pool,
+            _ => pool.abandon(allocation),
         }
-        result
+        outcome.unwrap_or_else(|panic| resume_unwind(panic))
     }
 }

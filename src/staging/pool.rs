@@ -1,12 +1,13 @@
 //! The queue, slots and threads that are kept from one transfer to the next.
 
+use std::mem::ManuallyDrop;
 use std::sync::{Arc, OnceLock};
 
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
 use super::channel::Channel;
 use super::team::{TEAM_BYTES, Team};
-use super::transfer::Transfer;
+use super::transfer::{Direction, Transfer};
 use crate::backend::submitter::Submitter;
 use crate::backend::{Allocation, Device};
 use crate::error::{Error, Result};
@@ -28,18 +29,64 @@ pub(super) struct Pool {
     teams: usize,
 }
 
-impl Pool {
-    /// Calls `work` for each member of each team, all at once. After an error, the pool must be
-    /// [abandoned](Self::abandon).
-    pub fn run<I: Iterator<Item: Send> + Send>(
-        &mut self,
-        device: &dyn Device,
-        submitter: &Arc<Submitter>,
+/// What a pool lends to one transfer.
+pub(super) struct Crew<'a> {
+    /// The caller's is among them.
+    pub threads: usize,
+    pub channel: &'a Channel,
+    /// At least one run of [`TEAM_BYTES`] of pinned memory, each from an offset.
+    pub slots: &'a [(Arc<dyn Allocation>, usize)],
+    helpers: Option<&'a ThreadPool>,
+}
+
+impl Crew<'_> {
+    /// Calls `work` with each number below `count`, which is at most `threads`, all at once.
+    pub fn run(&self, count: usize, work: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
+        let Some(helpers) = self.helpers else { return work(0) };
+        let failure = OnceLock::new();
+        let attend = |thread| {
+            if let Err(error) = work(thread) {
+                failure.get_or_init(|| error);
+            }
+        };
+        outside_rayon(|| {
+            helpers.in_place_scope(|scope| {
+                (1..count).for_each(|thread| scope.spawn(move |_| attend(thread)));
+                attend(0);
+            })
+        })?;
+        failure.into_inner().map_or(Ok(()), Err)
+    }
+
+    /// Calls `work` for each member of each team, all at once.
+    pub fn run_teams<I: Iterator<Item: Send> + Send>(
+        &self,
         transfer: &Transfer<I>,
         work: impl Fn(&Team<'_, I>, usize) -> Result<()> + Sync,
     ) -> Result<()> {
-        let wanted = transfer.shape.threads;
         let (team_size, _) = transfer.direction.members_and_slots();
+        let mut teams = Vec::new();
+        for (first, (memory, start)) in (0..self.threads).step_by(team_size).zip(self.slots) {
+            let members = team_size.min(self.threads - first);
+            // SAFETY: each team has slots of its own, and a pool whose transfer fails is stopped.
+            teams.push(unsafe { Team::new(members, transfer, self.channel, (&**memory, *start)) });
+        }
+        teams.iter().try_for_each(Team::begin)?;
+        let count = teams.iter().map(|team| team.members).sum();
+        self.run(count, |thread| work(&teams[thread / team_size], thread % team_size))
+    }
+}
+
+impl Pool {
+    /// Readies it for a transfer on `wanted` threads. If that transfer fails, the pool must be
+    /// [abandoned](Self::abandon).
+    pub fn crew(
+        &mut self,
+        device: &dyn Device,
+        submitter: &Arc<Submitter>,
+        (direction, wanted): (Direction, usize),
+    ) -> Result<Crew<'_>> {
+        let (team_size, _) = direction.members_and_slots();
         // In steps, since the threads are started anew.
         let width = wanted.next_power_of_two();
         self.start_threads(width);
@@ -49,41 +96,18 @@ impl Pool {
             missing => missing.insert(Channel::new(device, submitter)?),
         };
         channel.keep_tickets_low()?;
-        let pool = self.threads.as_ref().filter(|_| wanted > 1);
-        let threads = if pool.is_some() { wanted } else { 1 };
-        let mut teams = Vec::new();
-        for (first, (memory, start)) in (0..threads).step_by(team_size).zip(&self.slots) {
-            let members = team_size.min(threads - first);
-            // SAFETY: each team has slots of its own, and a pool whose transfer fails is stopped.
-            teams.push(unsafe { Team::new(members, transfer, channel, (&**memory, *start)) });
-        }
-        teams.iter().try_for_each(Team::begin)?;
-        let Some(pool) = pool else { return work(&teams[0], 0) };
-
-        let failure = OnceLock::new();
-        let attend = |team, member| {
-            if let Err(error) = work(team, member) {
-                failure.get_or_init(|| error);
-            }
-        };
-        outside_rayon(|| {
-            pool.in_place_scope(|scope| {
-                let members =
-                    teams.iter().flat_map(|team| (0..team.members).map(move |at| (team, at)));
-                members
-                    .skip(1)
-                    .for_each(|(team, member)| scope.spawn(move |_| attend(team, member)));
-                attend(&teams[0], 0);
-            })
-        })?;
-        failure.into_inner().map_or(Ok(()), Err)
+        let helpers = self.threads.as_ref().filter(|_| wanted > 1);
+        let threads = if helpers.is_some() { wanted } else { 1 };
+        Ok(Crew { threads, channel, slots: &self.slots, helpers })
     }
 
     /// Ends a pool whose transfer failed, and may yet touch `allocation`.
     pub fn abandon(mut self, allocation: &Arc<dyn Allocation>) {
         self.threads = None;
-        if self.channel.as_ref().is_some_and(|channel| channel.stop().is_err()) {
-            std::mem::forget((self, allocation.clone()));
+        // Unless the queue is known to have stopped, all that it names is kept for good.
+        let named = ManuallyDrop::new((self, allocation.clone()));
+        if named.0.channel.as_ref().is_none_or(|channel| channel.stop().is_ok()) {
+            drop(ManuallyDrop::into_inner(named));
         }
     }
 

@@ -24,6 +24,46 @@ pub(super) fn copy(to: &mut [u8], from: &[u8], stores: Stores) {
     to.copy_from_slice(from);
 }
 
+/// Makes many short copies that pass the caches by. It exists only within [`in_runs`].
+pub(super) struct Stream(());
+
+/// Short runs that lie far apart defeat the prefetchers, so an ordinary store to each would wait
+/// for its line to be read from memory.
+pub(super) fn in_runs<T>(work: impl FnOnce(&Stream) -> T) -> T {
+    let result = work(&Stream(()));
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every such CPU has SSE. Nothing else orders streamed stores before the submission.
+    unsafe {
+        std::arch::x86_64::_mm_sfence();
+    }
+    result
+}
+
+impl Stream {
+    /// The two are equally long. Nothing may touch `to` again within [`in_runs`].
+    #[inline]
+    pub fn copy(&self, to: &mut [u8], from: &[u8]) {
+        #[cfg(target_arch = "x86_64")]
+        {
+            use std::arch::x86_64::{__m128i, _mm_stream_si128};
+            const LINE: usize = 64;
+            // A streamed store to part of a line is slower than an ordinary one.
+            let start = to.as_ptr().align_offset(LINE).min(to.len());
+            let end = start + (to.len() - start) / LINE * LINE;
+            for at in (start..end).step_by(size_of::<__m128i>()) {
+                let vector = bytemuck::pod_read_unaligned(&from[at..][..size_of::<__m128i>()]);
+                // SAFETY: every such CPU has SSE2, and the vector is aligned and within `to`.
+                unsafe { _mm_stream_si128(to.as_mut_ptr().add(at).cast(), vector) };
+            }
+            for edge in [0..start, end..to.len()].into_iter().filter(|edge| !edge.is_empty()) {
+                to[edge.clone()].copy_from_slice(&from[edge]);
+            }
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        to.copy_from_slice(from);
+    }
+}
+
 #[cfg(target_arch = "x86_64")]
 mod avx {
     use std::arch::x86_64::{

@@ -1,11 +1,14 @@
 //! What the tests do with files and with an open checkpoint.
 
+#![allow(dead_code, reason = "each test program uses a part")]
+
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use flate2::write::DeflateEncoder;
 use hcq::checkpoint::Checkpoint;
+use proptest::prelude::{Strategy, prop_oneof};
 use tempfile::TempDir;
 
 use crate::writers::{self, Zip, pickle};
@@ -110,4 +113,31 @@ pub fn seeded(cases: u32) -> proptest::test_runner::Config {
         failure_persistence: None,
         ..Default::default()
     }
+}
+
+/// A storage class for each size of element.
+pub const CLASSES: [(&str, usize); 5] =
+    [("Byte", 1), ("Half", 2), ("Float", 4), ("Long", 8), ("ComplexDouble", 16)];
+
+/// The definition of a strided view, an element at a time. An axis is a length and a stride.
+pub fn row_major(
+    data: &[u8],
+    element: usize,
+    offset: usize,
+    axes: &[(usize, usize)],
+    out: &mut Vec<u8>,
+) {
+    match axes.split_first() {
+        None => out.extend_from_slice(&data[offset * element..][..element]),
+        Some((&(length, stride), inner)) => {
+            (0..length)
+                .for_each(|index| row_major(data, element, offset + index * stride, inner, out));
+        }
+    }
+}
+
+/// A length and a stride.
+pub fn axis() -> impl Strategy<Value = (usize, usize)> {
+    let length = prop_oneof![4 => 1..5usize, 1 => 5..200usize];
+    (length, prop_oneof![2 => 0..3usize, 2 => 3..40usize, 1 => 500..6000usize])
 }

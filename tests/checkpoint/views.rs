@@ -6,29 +6,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use hcq::checkpoint::Checkpoint;
 use proptest::prelude::*;
 
-use crate::support::{Folder, noise, open, reads_during, seeded};
+use crate::support::{
+    CLASSES, Folder, axis, bytes_of, noise, open, reads_during, row_major, seeded,
+};
 use crate::writers::pickle::{self, storage, view};
 
 const PIECE: usize = 2 << 20;
-const CLASSES: [(&str, usize); 5] =
-    [("Byte", 1), ("Half", 2), ("Float", 4), ("Long", 8), ("ComplexDouble", 16)];
-
-/// The definition of a strided view, an element at a time. An axis is a length and a stride.
-fn row_major(
-    data: &[u8],
-    element: usize,
-    offset: usize,
-    axes: &[(usize, usize)],
-    out: &mut Vec<u8>,
-) {
-    match axes.split_first() {
-        None => out.extend_from_slice(&data[offset * element..][..element]),
-        Some((&(length, stride), inner)) => {
-            (0..length)
-                .for_each(|index| row_major(data, element, offset + index * stride, inner, out));
-        }
-    }
-}
 
 fn check_pieces(checkpoint: &Checkpoint, expected: &[u8], offsets: impl Iterator<Item = usize>) {
     let mut piece = vec![0; PIECE];
@@ -50,11 +33,6 @@ fn check_in_threads(checkpoint: &Checkpoint, expected: &[u8]) {
             scope.spawn(|| check_pieces(checkpoint, expected, offsets()));
         }
     });
-}
-
-fn axis() -> impl Strategy<Value = (usize, usize)> {
-    let length = prop_oneof![4 => 1..5usize, 1 => 5..200usize];
-    (length, prop_oneof![2 => 0..3usize, 2 => 3..40usize, 1 => 500..6000usize])
 }
 
 proptest! {
@@ -100,6 +78,17 @@ fn f20_a_wide_transposed_matrix_is_not_read_again_for_each_piece() {
         assert!(calls < rows / 4 && bytes < 7 * data.len(), "{calls} reads of {bytes} bytes");
         check_in_threads(&checkpoint, &expected);
     }
+}
+
+#[test]
+fn x16_a_transposed_matrix_that_is_asked_for_whole_is_read_once() {
+    let (rows, columns) = (1100, 4096);
+    let (data, folder, mut expected) = (noise(rows * columns * 8), Folder::new(), Vec::new());
+    row_major(&data, 8, 0, &[(columns, 1), (rows, columns)], &mut expected);
+    let value = view(storage("Long", 0, rows * columns), 0, &[columns, rows], &[1, columns]);
+    let checkpoint = open(&folder.pytorch(&value, &[&data]));
+    let (calls, bytes) = reads_during(|| assert!(bytes_of(&checkpoint, "") == expected));
+    assert!(calls < data.len() / 8000 && bytes < data.len() + 4096, "{calls} reads of {bytes}");
 }
 
 #[test]

@@ -62,7 +62,8 @@ impl CopyEncoder {
     }
 
     fn push(&mut self, recording: &Recording, command: &Command) {
-        let transfer = matches!(command, Command::Copy { .. } | Command::Fill { .. });
+        let transfer =
+            matches!(command, Command::Copy { .. } | Command::CopyRows(_) | Command::Fill { .. });
         match (self.transferring, transfer) {
             (false, true) => {
                 if self.flush_hdp {
@@ -86,6 +87,13 @@ impl CopyEncoder {
             Command::Copy { to, from, len, .. } => {
                 for (offset, len) in split(len, engine.max_copy_bytes) {
                     self.emit(&sdma::copy(to + offset, from + offset, len));
+                }
+            }
+            // The rows do not overlap, so no NOP has to keep their packets apart.
+            Command::CopyRows(rows) => {
+                for (to, from) in rows.addresses() {
+                    let row = Command::Copy { to, from, len: rows.len, within_host: false };
+                    self.emit_own_packets(recording, &row);
                 }
             }
             Command::Fill { to, len, pattern } => {

@@ -124,7 +124,10 @@ impl Pm4Words {
                 let State { drained, coherent, sent, .. } = State::default();
                 self.state = State { drained, coherent, sent, unreleased: true, ..self.state };
             }
-            Command::Dispatch(_) | Command::Copy { .. } | Command::Fill { .. } => {
+            Command::Dispatch(_)
+            | Command::Copy { .. }
+            | Command::CopyRows(_)
+            | Command::Fill { .. } => {
                 unreachable!("not such a command")
             }
         }

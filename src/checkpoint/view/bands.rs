@@ -1,3 +1,5 @@
+//! For a caller who reads a tensor into host memory piece by piece.
+//!
 //! Each piece of a wide transposed matrix takes a few bytes from every row of its storage. So the
 //! piece's neighbours are gathered with it, as a band, and kept until they have been read too.
 
@@ -6,6 +8,7 @@ use std::sync::Mutex;
 
 use super::{Reader, View};
 use crate::checkpoint::error::Result;
+use crate::checkpoint::memory;
 use crate::host::sync::lock;
 
 const BAND_BYTES: usize = 32 << 20;
@@ -23,7 +26,7 @@ const INFLATE_COST: f64 = 32.0;
 pub(super) struct Bands([Mutex<Option<Band>>; BANDS]);
 
 struct Band {
-    /// The view, and where the band starts in it.
+    /// The view's address, and where the band starts in it.
     key: (usize, usize),
     bytes: Vec<u8>,
     unread: usize,
@@ -33,6 +36,9 @@ impl Bands {
     /// Reads whole elements.
     pub fn read(&self, reader: &Reader<'_>, mut offset: usize, mut out: &mut [u8]) -> Result<()> {
         let view = reader.view;
+        if out.len() >= BAND_BYTES {
+            return reader.read_elements(offset, out);
+        }
         while !out.is_empty() {
             let start = offset - offset % BAND_BYTES;
             let band = start..view.bytes().min(start + BAND_BYTES);
@@ -59,12 +65,12 @@ impl Bands {
         offset: usize,
         out: &mut [u8],
     ) -> Result<()> {
-        let key = (reader.id, range.start);
-        let mut slot = lock(&self.0[(reader.id + range.start / BAND_BYTES) % BANDS]);
+        let key = (&raw const *reader.view as usize, range.start);
+        let mut slot = lock(&self.0[range.start / BAND_BYTES % BANDS]);
         let mut band = match slot.take().filter(|band| band.key == key) {
             Some(band) => band,
             None => {
-                let mut bytes = vec![0; range.len()];
+                let mut bytes = memory::zeros(range.len())?;
                 reader.read_elements(range.start, &mut bytes)?;
                 Band { key, bytes, unread: range.len() }
             }
@@ -78,7 +84,8 @@ impl Bands {
 
 fn cost_of_a_byte(view: &View, range: Range<usize>) -> f64 {
     let bytes = range.len() as f64;
-    let costs = view.blocks(range).map(|block| match view.storage.deflated {
+    let blocks = view.regions(range).map(|region| view.block(&region, 0));
+    let costs = blocks.map(|block| match view.storage.deflated {
         Some(_) => block.span() as f64 * INFLATE_COST,
         None => block.cost(),
     });

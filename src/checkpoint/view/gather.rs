@@ -1,18 +1,13 @@
 //! Copies a strided block of a storage with few reads, through a window that fits a core's cache.
 
+use super::transpose::transpose;
 use crate::checkpoint::error::Result;
+use crate::checkpoint::memory;
+use crate::staging::tiles::{Axis, positions};
 
 const WINDOW_BYTES: usize = 256 << 10;
 /// A system call costs about as much as copying this much, so a smaller gap is read with the data.
-const GAP_BYTES: usize = 4096;
-
-/// A dimension, with the bytes between its elements where they come from and where they go.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Axis {
-    pub length: usize,
-    pub source: usize,
-    pub target: usize,
-}
+pub(super) const GAP_BYTES: usize = 4096;
 
 #[derive(Clone)]
 pub(super) struct Block {
@@ -40,6 +35,10 @@ impl Block {
             bytes += (axis.length - 1) * axis.source;
         }
         (self.axes.len(), bytes)
+    }
+
+    pub fn is_one_run(&self) -> bool {
+        self.run().0 == self.axes.len()
     }
 
     /// What its reads cost, as a number of bytes copied.
@@ -79,6 +78,9 @@ impl Block {
         if bytes > WINDOW_BYTES {
             return self.halves().iter().try_for_each(|half| half.gather(read, window, out));
         }
+        if bytes > window.capacity() {
+            memory::require(bytes)?;
+        }
         window.resize(window.len().max(bytes), 0);
         positions(&fetched, self.source, 0, &mut |source, at| {
             read(source, &mut window[at..][..run])
@@ -106,6 +108,22 @@ impl Block {
     fn scatter(&self, axes: &[Axis], window: &[u8], out: &mut [u8]) -> Result<()> {
         let single = Axis { length: 1, source: self.element, target: self.element };
         let (&row, outer) = axes.split_first().unwrap_or((&single, &[]));
+        // Where the target's rows cut across the window's, it is a stack of matrices to transpose.
+        let across = outer.iter().position(|axis| axis.source == self.element);
+        if let Some(across) = across.filter(|_| row.target == self.element) {
+            let transpose = match self.element {
+                1 => transpose::<16>,
+                2 => transpose::<8>,
+                4 => transpose::<4>,
+                8 => transpose::<2>,
+                _ => transpose::<1>,
+            };
+            let stack = [&outer[..across], &outer[across + 1..]].concat();
+            return positions(&stack, 0, self.target, &mut |source, target| {
+                transpose(row, outer[across], &window[source..], &mut out[target..]);
+                Ok(())
+            });
+        }
         let copy = match self.element {
             1 => copy_row::<1>,
             2 => copy_row::<2>,
@@ -127,17 +145,4 @@ fn copy_row<const ELEMENT: usize>(row: Axis, from: &[u8], to: &mut [u8]) {
     for index in 0..row.length {
         to[index * row.target..][..ELEMENT].copy_from_slice(&from[index * row.source..][..ELEMENT]);
     }
-}
-
-/// Visits the source and the target of every index of `axes`, which are innermost first.
-fn positions(
-    axes: &[Axis],
-    source: usize,
-    target: usize,
-    visit: &mut impl FnMut(usize, usize) -> Result<()>,
-) -> Result<()> {
-    let Some((axis, inner)) = axes.split_last() else { return visit(source, target) };
-    (0..axis.length).try_for_each(|index| {
-        positions(inner, source + index * axis.source, target + index * axis.target, visit)
-    })
 }

@@ -3,8 +3,10 @@
 
 mod bands;
 mod conversion;
+mod cuts;
 mod deflated;
 mod gather;
+mod transpose;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,10 +14,11 @@ use std::sync::Arc;
 use super::error::Result;
 use super::source::Source;
 use super::tensor::Layout;
+use crate::staging::tiles::{Array, Axis, Cuts, Region, SHARE_BYTES};
 use bands::Bands;
 pub(super) use conversion::Conversion;
 pub(super) use deflated::{Cursors, Deflated};
-use gather::{Axis, Block};
+use gather::Block;
 
 /// That of `C128`.
 const LARGEST_ELEMENT: usize = 16;
@@ -58,8 +61,6 @@ pub(super) struct Caches {
 /// A view, and what reading it needs.
 pub(super) struct Reader<'a> {
     pub view: &'a View,
-    /// Tells the view from the others that use `caches`.
-    pub id: usize,
     pub source: &'a Source,
     pub caches: &'a Caches,
 }
@@ -103,21 +104,43 @@ impl View {
         self.axes[0].length * self.axes[0].target
     }
 
-    /// Cuts a range of whole elements into at most two blocks for each axis.
-    fn blocks(&self, range: Range<usize>) -> impl Iterator<Item = Block> {
+    /// Cuts a range of whole elements into at most two regions for each axis.
+    fn regions(&self, range: Range<usize>) -> impl Iterator<Item = Region> {
         let mut at = range.start;
         std::iter::from_fn(move || {
             let left = range.end - at;
             let fits = |axis: &Axis| at.is_multiple_of(axis.target) && axis.target <= left;
             let outermost = self.axes.iter().position(fits)?;
-            let index = |axis: &Axis| at / axis.target % axis.length;
-            let mut axes = self.axes[outermost..].to_vec();
-            axes[0].length = (axes[0].length - index(&axes[0])).min(left / axes[0].target);
-            let source = self.axes.iter().map(|axis| index(axis) * axis.source).sum();
-            let target = at - range.start;
-            at += axes[0].length * axes[0].target;
-            Some(Block::new(source, target, self.element, axes))
+            let indices = |(position, axis): (usize, &Axis)| {
+                let first = at / axis.target % axis.length;
+                let most = if position < outermost { 1 } else { left / axis.target };
+                first..axis.length.min(first + most)
+            };
+            let region = Region(self.axes.iter().enumerate().map(indices).collect());
+            at += region.elements() * self.element;
+            Some(region)
         })
+    }
+
+    /// The offsets of a region's first element, in the storage and in the tensor.
+    fn start_of(&self, region: &Region) -> (usize, usize) {
+        let add = |(source, target), (axis, range): (&Axis, &Range<usize>)| {
+            (source + range.start * axis.source, target + range.start * axis.target)
+        };
+        self.axes.iter().zip(&region.0).fold((0, 0), add)
+    }
+
+    /// Its axes, with the lengths that they have in `region`.
+    fn axes_in(&self, region: &Region) -> Vec<Axis> {
+        let narrowed =
+            |(axis, range): (&Axis, &Range<usize>)| Axis { length: range.len(), ..*axis };
+        self.axes.iter().zip(&region.0).map(narrowed).collect()
+    }
+
+    /// A region, bound for a buffer that holds the tensor from `offset` on.
+    fn block(&self, region: &Region, offset: usize) -> Block {
+        let (source, target) = self.start_of(region);
+        Block::new(source, target - offset, self.element, self.axes_in(region))
     }
 }
 
@@ -143,16 +166,74 @@ impl Reader<'_> {
     }
 
     fn read_elements(&self, offset: usize, out: &mut [u8]) -> Result<()> {
-        let Self { view, source, caches, .. } = self;
+        let mut window = Vec::new();
+        for region in self.view.regions(offset..offset + out.len()) {
+            let cuts = self.cuts(&region, SHARE_BYTES);
+            for share in region.cut(cuts) {
+                self.gather(&self.view.block(&share, offset), &mut window, out)?;
+            }
+        }
+        self.convert(out);
+        Ok(())
+    }
+
+    fn gather(&self, block: &Block, window: &mut Vec<u8>, out: &mut [u8]) -> Result<()> {
+        let Self { view, source, caches } = self;
         let read =
             |at: usize, out: &mut [u8]| view.storage.read(source, &caches.cursors, at as u64, out);
-        let mut window = Vec::new();
-        for block in view.blocks(offset..offset + out.len()) {
-            block.gather(&read, &mut window, out)?;
+        block.gather(&read, window, out)
+    }
+
+    fn convert(&self, elements: &mut [u8]) {
+        if let Some(conversion) = self.view.conversion {
+            conversion.apply(elements);
         }
-        if let Some(conversion) = view.conversion {
-            conversion.apply(out);
+    }
+
+    /// A disk is slow at short reads that lie apart. So a region that has the starts of some rows
+    /// of the storage asks for those rows whole, since the regions beside it will read the rest.
+    fn prefetch_rows(&self, region: &Region) {
+        const MOST_BYTES: usize = 64 << 20;
+        let view = self.view;
+        let is_cut = |&axis: &usize| region.0[axis].len() < view.axes[axis].length;
+        let innermost = (0..view.axes.len()).filter(is_cut).min_by_key(|&at| view.axes[at].source);
+        let Some(along) = innermost.filter(|&axis| region.0[axis].start == 0) else { return };
+        let mut rows = region.clone();
+        rows.0[along].end = view.axes[along].length;
+        let (start, span) =
+            (view.storage.start + view.start_of(&rows).0 as u64, view.block(&rows, 0).span());
+        let is_scattered = !view.block(region, 0).is_one_run();
+        let is_mostly_wanted = span <= 2 * rows.elements() * view.element;
+        if view.storage.deflated.is_none() && is_scattered && is_mostly_wanted && span <= MOST_BYTES
+        {
+            self.source.prefetch(start..start + span as u64);
         }
+    }
+}
+
+impl Array for Reader<'_> {
+    fn shape(&self) -> Vec<usize> {
+        self.view.axes.iter().map(|axis| axis.length).collect()
+    }
+
+    fn element(&self) -> usize {
+        self.view.element
+    }
+
+    fn cuts(&self, region: &Region, most: usize) -> Cuts {
+        let View { storage, element, .. } = self.view;
+        cuts::choose(&self.view.axes_in(region), *element, most, storage.deflated.is_some())
+    }
+
+    fn read(&self, region: &Region, window: &mut Vec<u8>, out: &mut [u8]) -> crate::Result<()> {
+        self.prefetch_rows(region);
+        let (view, mut axes) = (self.view, self.view.axes_in(region));
+        axes.iter_mut()
+            .zip(region.pitches(view.element))
+            .for_each(|(axis, pitch)| axis.target = pitch);
+        let block = Block::new(view.start_of(region).0, 0, view.element, axes);
+        self.gather(&block, window, out).map_err(|cause| cause.at(&self.source.path))?;
+        self.convert(out);
         Ok(())
     }
 }

@@ -1,5 +1,7 @@
 //! Reads of a file, each by the route that suits what the page cache holds of it.
 
+mod version;
+
 use std::fs::{File, OpenOptions};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind, IoSliceMut};
@@ -18,6 +20,9 @@ use super::progress::Route;
 use super::shape::SHARE_BYTES;
 use crate::error::{Error, Result, refuse};
 use crate::host::page_cache::Residency;
+#[cfg(feature = "checkpoint")]
+pub(crate) use version::Change;
+pub(crate) use version::Version;
 
 /// What direct I/O is aligned to. A disk with larger blocks refuses it, and is read the other way.
 const BLOCK: u64 = 4096;
@@ -80,7 +85,7 @@ impl BounceBuffer {
 pub(crate) struct Source<'a> {
     file: &'a File,
     path: Option<&'a Path>,
-    len: u64,
+    version: Version,
     /// Stands in for a `file` that was opened for direct I/O.
     buffered: Option<File>,
     residency: OnceLock<Option<Residency>>,
@@ -93,10 +98,11 @@ pub(crate) struct Source<'a> {
 impl<'a> Source<'a> {
     /// `path` is only for messages.
     pub fn new(file: &'a File, path: Option<&'a Path>) -> Result<Self> {
+        let version = Version::of(file).map_err(|cause| Error::read(path_of(file, path), cause))?;
         let mut source = Self {
             file,
             path,
-            len: 0,
+            version,
             buffered: None,
             residency: OnceLock::new(),
             probe: OnceLock::new(),
@@ -109,17 +115,18 @@ impl<'a> Source<'a> {
 
     /// The length of `range`, which must lie within the file.
     pub fn measure(&self, range: &Range<u64>) -> Result<usize> {
-        if range.start > range.end || range.end > self.len {
-            let (path, len) = (self.path(), self.len);
+        let len = self.version.metadata.len();
+        if range.start > range.end || range.end > len {
+            let path = self.path();
             refuse!("bytes {range:?} are not within {path:?}, which has {len} bytes");
         }
         Ok((range.end - range.start) as usize)
     }
 
-    /// Refuses a file that no longer reaches `end`.
-    #[cfg(feature = "checkpoint")]
-    pub fn expect_whole(&self, end: u64) -> Result<()> {
-        if end > self.len { Err(self.error(truncated(self.len))) } else { Ok(()) }
+    /// Fails if the file has been written to since [`new`](Self::new).
+    pub fn expect_unchanged(&self) -> Result<()> {
+        let change = self.version.change_in(self.file).map_err(|cause| self.error(cause))?;
+        change.map_or(Ok(()), |change| Err(self.error(io::Error::other(change))))
     }
 
     /// Fills `parts`, of which each [joins](Part::joins) those before it.
@@ -145,15 +152,13 @@ impl<'a> Source<'a> {
     }
 
     fn examine(&mut self) -> io::Result<()> {
-        let metadata = self.file.metadata()?;
         let flags = OFlag::from_bits_retain(fcntl(self.file, FcntlArg::F_GETFL)?);
-        if !metadata.is_file() {
+        if !self.version.metadata.is_file() {
             return Err(io::Error::new(ErrorKind::InvalidInput, "it is not a regular file"));
         }
         if flags.intersects(OFlag::O_WRONLY | OFlag::O_PATH) {
             return Err(io::Error::new(ErrorKind::InvalidInput, "it is not open for reading"));
         }
-        self.len = metadata.len();
         self.buffered = flags.contains(OFlag::O_DIRECT).then(|| self.reopen(0)).transpose()?;
         Ok(())
     }
@@ -204,20 +209,24 @@ impl<'a> Source<'a> {
     /// A duplicate would share its flags with the caller's descriptor, and the path may have come
     /// to name another file.
     fn reopen(&self, flags: i32) -> io::Result<File> {
-        OpenOptions::new().read(true).custom_flags(flags).open(self.link())
-    }
-
-    fn link(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.file.as_raw_fd()).into()
+        OpenOptions::new().read(true).custom_flags(flags).open(link_to(self.file))
     }
 
     fn path(&self) -> PathBuf {
-        self.path.map_or_else(|| self.link().read_link().unwrap_or(self.link()), Path::to_owned)
+        path_of(self.file, self.path)
     }
 
     fn error(&self, cause: io::Error) -> Error {
         Error::read(self.path(), cause)
     }
+}
+
+fn link_to(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+fn path_of(file: &File, given: Option<&Path>) -> PathBuf {
+    given.map_or_else(|| link_to(file).read_link().unwrap_or(link_to(file)), Path::to_owned)
 }
 
 /// Reads straight into the parts.
@@ -281,7 +290,7 @@ fn read_fully(range: Range<u64>, mut read: impl FnMut(u64) -> io::Result<usize>)
 }
 
 fn truncated(missing: u64) -> io::Error {
-    let reason = format!("it has been truncated since it was opened, and has no byte {missing}");
+    let reason = format!("it changed after it was opened, and is truncated before byte {missing}");
     io::Error::new(ErrorKind::UnexpectedEof, reason)
 }
 

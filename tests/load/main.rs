@@ -1,8 +1,15 @@
 //! Checkpoints on the virtual GPU, through the library and through `hcq checkpoint load`.
 
-#[path = "common/command.rs"]
+mod changes;
+#[path = "../common/command.rs"]
 mod command;
+#[path = "../common/mod.rs"]
 mod common;
+#[path = "../checkpoint/support.rs"]
+mod support;
+mod views;
+#[path = "../checkpoint/writers.rs"]
+mod writers;
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
