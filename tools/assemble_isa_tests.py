@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Assembles every instruction that the interpreter's tests use, so that they run without LLVM.
 
-Writes src/sim/isa/tests/encodings.txt. Needs Debian's llvm-22.
+Writes src/sim/isa/tests/encodings/, with a file for each generation of what is valid there.
+Needs Debian's llvm-22.
 """
 
 import re
@@ -24,15 +25,25 @@ def programs() -> Iterator[str]:
         yield from (line.split(" | ")[0] for line in lines if line[:1].isalpha())
 
 
+def assemble(chip: str, texts: list[str]) -> dict[str, bytes]:
+    """The machine code of those of the instructions that the chip has."""
+    output = llvm_mc(chip, "\n".join(texts))
+    refused = {int(line) for line in re.findall(r"^<stdin>:(\d+):\d+: error", output.stderr, re.M)}
+    accepted = [text for line, text in enumerate(texts, 1) if line not in refused]
+    return dict(zip(accepted, (code for code, _ in encodings(output.stdout)), strict=True))
+
+
 def main() -> None:
-    """Writes the file, or with --check fails if it is out of date."""
+    """Writes the files, or with --check fails if they are out of date."""
     texts = sorted({text.strip() for program in programs() for text in program.split(";")})
-    output = llvm_mc("\n".join(texts))
-    if output.returncode != 0:
-        sys.exit(output.stderr)
-    codes = (code for code, _ in encodings(output.stdout))
-    lines = [f"{code.hex()} {text}" for code, text in zip(codes, texts, strict=True)]
-    write_or_check(__file__, __doc__, {TESTS / "encodings.txt": lines})
+    known = {"gfx11": assemble("gfx1151", texts), "gfx12": assemble("gfx1201", texts)}
+    if invalid := set(texts).difference(*known.values()):
+        sys.exit(f"no chip has these instructions: {sorted(invalid)}")
+    files = {
+        TESTS / f"encodings/{name}.txt": [f"{code.hex()} {text}" for text, code in codes.items()]
+        for name, codes in known.items()
+    }
+    write_or_check(__file__, __doc__, files)
 
 
 if __name__ == "__main__":

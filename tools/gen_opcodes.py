@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Derives the interpreter's opcode table from LLVM's gfx1100 disassembler.
+"""Derives the interpreter's opcode tables from LLVM's disassembler.
 
-Writes src/sim/isa/opcodes.txt, which the decoder reads, and src/sim/isa/tests/disassembly.txt,
-one instruction of each opcode as LLVM prints it, which the decoder is tested against.
+For each instruction set it writes src/sim/isa/opcodes/NAME.txt, which the decoder reads, and
+src/sim/isa/tests/disassembly/NAME.txt, one instruction of each opcode as LLVM prints it, which the
+decoder is tested against. The files of RDNA3.5 hold only what it adds to RDNA3.
 Needs Debian's llvm-22.
 """
 
@@ -53,13 +54,14 @@ def flat(name: str, segment: int) -> Encoding:
 
 SOURCES = (field(32, VGPR + 16, 16), field(41, VGPR + 32, 32), field(50, 48, VGPR + 48))
 BUFFER = (field(40, 20), field(32, 10), field(48, 2), field(56, 16), field(54, 1), field(14, 1))
-ENCODINGS = (
+DS = (field(56, 40), field(32, 10), field(40, 20), field(48, 30))
+# The formats that are the same on all chips.
+COMMON = (
     Encoding("SOP1", 0xBE80_0000, 1, 8, 8, (field(16, 8), field(0, 16, 0x80))),
     Encoding("SOP2", 0x8000_0000, 1, 23, 7, (field(16, 8), field(0, 16), field(8, 24))),
     Encoding("SOPC", 0xBF00_0000, 1, 16, 7, (field(0, 16), field(8, 24))),
     Encoding("SOPK", 0xB000_0000, 1, 23, 5, (field(16, 8), field(0, 1))),
     Encoding("SOPP", 0xBF80_0000, 1, 16, 7, (field(0, 1),)),
-    Encoding("SMEM", 0xF400_0000, 2, 18, 8, (field(6, 16), field(0, 4), field(57, 4))),
     Encoding("VOP1", 0x7E00_0000, 1, 9, 8, (field(17, 8), field(0, VGPR + 16))),
     Encoding("VOP2", 0, 1, 25, 6, (field(17, 8), field(0, VGPR + 16), field(9, 32))),
     Encoding("VOPC", 0x7C00_0000, 1, 17, 8, (field(0, VGPR + 16), field(9, 32))),
@@ -69,14 +71,11 @@ ENCODINGS = (
     Encoding("VOPD", 0x0908_0110_CA00_0111, 2, 17, 5, (field(41, 34),)),
     Encoding("VINTERP", 0xCD00_0000, 2, 16, 7, (field(0, 8), *SOURCES)),
     Encoding("LDSDIR", 0xCE00_0000, 1, 20, 2, (field(0, 8),)),
-    Encoding(
-        "DS",
-        0xD800_0000,
-        2,
-        18,
-        8,
-        ((0, 1 << 17), field(56, 40), field(32, 10), field(40, 20), field(48, 30)),
-    ),
+)
+GFX11 = (
+    *COMMON,
+    Encoding("SMEM", 0xF400_0000, 2, 18, 8, (field(6, 16), field(0, 4), field(57, 4))),
+    Encoding("DS", 0xD800_0000, 2, 18, 8, ((0, 1 << 17), *DS)),
     Encoding("MUBUF", 0xE000_0000, 2, 18, 8, BUFFER),
     Encoding("MTBUF", 0xE8B0_0000, 2, 15, 4, BUFFER),
     Encoding("MIMG", 0xF000_0000, 2, 18, 8, (field(8, 1, 3, 15), field(7, 1), field(15, 1))),
@@ -85,14 +84,34 @@ ENCODINGS = (
     flat("SCRATCH", 1),
     flat("GLOBAL", 2),
 )
+# Bit 52 makes an atomic return its old value.
+VFLAT = (field(32, 40), field(55, 20), field(64, 10), (8, NULL), field(49, 1), field(52, 1))
+VBUFFER = (field(32, 20), field(64, 10), field(41, 8), (16,), field(62, 1), field(52, 1))
+VIMAGE = (field(22, 1, 3, 15), field(4, 1))
+GFX12 = (
+    *COMMON,
+    Encoding("SMEM", 0xF400_0000, 2, 13, 6, (field(6, 16), field(0, 4), field(57, 4))),
+    Encoding("DS", 0xD800_0000, 2, 18, 8, DS),
+    # VBUFFER's top opcode bit sets the typed instructions apart. The others have format 1.
+    Encoding("MUBUF", 0xC400_0000 | 1 << 55, 3, 14, 7, VBUFFER),
+    Encoding("MTBUF", 0xC420_0000 | 22 << 55, 3, 14, 7, VBUFFER),
+    Encoding("MIMG", 0xD000_0000, 3, 14, 8, VIMAGE),
+    Encoding("VSAMPLE", 0xE400_0000, 3, 14, 8, VIMAGE),
+    Encoding("EXP", 0xF800_0000, 2, 0, 0, ()),
+    Encoding("FLAT", 0xEC00_0000, 3, 14, 8, VFLAT),
+    Encoding("SCRATCH", 0xED00_0000, 3, 14, 8, VFLAT),
+    Encoding("GLOBAL", 0xEE00_0000, 3, 14, 8, VFLAT),
+)
 
 # Short formats whose last opcodes are the prefixes of other formats.
 OPCODE_LIMITS = {"SOP2": 96, "SOPK": 29, "VOP2": 62}
 
 
-def llvm_mc(source: str, *options: str) -> subprocess.CompletedProcess[str]:
-    """Runs LLVM's assembler for gfx1100."""
-    command = ["llvm-mc-22", "-triple=amdgcn", "-mcpu=gfx1100", "-show-encoding", *options]
+def llvm_mc(chip: str, source: str, *options: str) -> subprocess.CompletedProcess[str]:
+    """Runs LLVM's assembler for a chip."""
+    command = ["llvm-mc-22", "-triple=amdgcn", f"-mcpu={chip}", "-show-encoding", *options]
+    # Names the halves of registers, as LLVM does by default for gfx11 alone.
+    command.append("-mattr=+real-true16")
     return subprocess.run(command, input=source, capture_output=True, text=True, check=False)
 
 
@@ -102,21 +121,21 @@ def encodings(listing: str) -> Iterator[tuple[bytes, str]]:
         yield bytes(int(byte, 16) for byte in code.split(",")), text
 
 
-def disassemble(probes: list[bytes]) -> dict[bytes, str]:
+def disassemble(chip: str, probes: list[bytes]) -> dict[bytes, str]:
     """Maps the bytes of each instruction that LLVM accepts to its text."""
     # The trailing literal is an instruction of its own where the probe does not take one.
     source = "".join("[" + " ".join(f"{byte:#x}" for byte in probe) + "]\n" for probe in probes)
-    output = llvm_mc(source, "-disassemble")
+    output = llvm_mc(chip, source, "-disassemble")
     # It fails whenever one probe is no instruction, so only a crash or silence is an error.
     if output.returncode < 0 or "encoding" not in output.stdout:
         sys.exit(f"llvm-mc failed: {output.stderr[-2000:]}")
     return {code: text for code, text in encodings(output.stdout) if "invalid" not in text.lower()}
 
 
-def samples(encoding: Encoding) -> Iterator[tuple[int, bytes, str]]:
+def samples(chip: str, encoding: Encoding) -> Iterator[tuple[int, bytes, str]]:
     """One instruction for each opcode that LLVM knows in `encoding`."""
     opcodes = range(OPCODE_LIMITS.get(encoding.name, 1 << encoding.opcode_bits))
-    known = disassemble([probe for opcode in opcodes for probe in encoding.probes(opcode)])
+    known = disassemble(chip, [probe for opcode in opcodes for probe in encoding.probes(opcode)])
     for opcode in opcodes:
         candidates = (code for probe in encoding.probes(opcode) for code in (probe, probe[:-4]))
         if code := next((code for code in candidates if code in known), None):
@@ -137,15 +156,24 @@ def write_or_check(script: str, description: str | None, files: dict[Path, list[
             sys.exit(f"{path} differs from what LLVM gives: run {tool}")
 
 
-def main() -> None:
-    """Generates both files."""
-    table, disassembly = [], []
-    for encoding in ENCODINGS:
-        for opcode, code, text in samples(encoding):
+def sweep(chip: str, formats: tuple[Encoding, ...]) -> dict[str, str]:
+    """Maps each line of a chip's opcode table to its line of disassembly."""
+    lines = {}
+    for encoding in formats:
+        for opcode, code, text in samples(chip, encoding):
             name = re.sub(r"_e(32|64)$", "", text.split("::")[-1].split()[0])
-            table.append(f"{encoding.name} {opcode} {name}")
-            disassembly.append(f"{code.hex()} {text}")
-    files = {ISA / "opcodes.txt": table, ISA / "tests/disassembly.txt": disassembly}
+            lines[f"{encoding.name} {opcode} {name}"] = f"{code.hex()} {text}"
+    return lines
+
+
+def main() -> None:
+    """Generates all the files."""
+    rdna3, rdna35 = sweep("gfx1100", GFX11), sweep("gfx1151", GFX11)
+    added = {line: text for line, text in rdna35.items() if line not in rdna3}
+    files = {}
+    for name, lines in {"rdna3": rdna3, "rdna35": added, "rdna4": sweep("gfx1201", GFX12)}.items():
+        files[ISA / f"opcodes/{name}.txt"] = list(lines)
+        files[ISA / f"tests/disassembly/{name}.txt"] = list(lines.values())
     write_or_check(__file__, __doc__, files)
 
 

@@ -2,6 +2,7 @@
 //! product, and the rest of the simulator asks the row instead of comparing version numbers.
 
 use super::config::Linux;
+use super::isa::InstructionSet;
 
 /// A version of an IP block: major, minor and revision.
 pub type Block = [u32; 3];
@@ -28,6 +29,7 @@ pub struct Generation {
 
 #[derive(Clone, Copy)]
 pub struct Compute {
+    pub instruction_set: InstructionSet,
     /// Whether a cache lies between the vector caches and GL2 (N6).
     pub has_gl1: bool,
     /// Whether the command processor and SDMA are known to work outside GL2 (N7).
@@ -90,13 +92,16 @@ pub struct Chip {
 
 pub const SMALL_VGPR_FILE: u32 = 0x4_0000;
 
+const GFX11_COMPUTE: Compute = Compute {
+    instruction_set: InstructionSet::Rdna3,
+    has_gl1: true,
+    engines_bypass_gl2: false,
+    reorders_uncached: false,
+    has_gfx12_registers: false,
+};
+
 const RDNA3: Generation = Generation {
-    compute: Some(Compute {
-        has_gl1: true,
-        engines_bypass_gl2: false,
-        reorders_uncached: false,
-        has_gfx12_registers: false,
-    }),
+    compute: Some(GFX11_COMPUTE),
     has_mes: true,
     has_sdma_4: false,
     has_sdma_7: false,
@@ -108,8 +113,14 @@ const RDNA3: Generation = Generation {
     firmware: [2140, 20],
 };
 
+const RDNA35: Generation = Generation {
+    compute: Some(Compute { instruction_set: InstructionSet::Rdna35, ..GFX11_COMPUTE }),
+    ..RDNA3
+};
+
 const RDNA4: Generation = Generation {
     compute: Some(Compute {
+        instruction_set: InstructionSet::Rdna4,
         has_gl1: false,
         engines_bypass_gl2: true,
         reorders_uncached: true,
@@ -168,7 +179,7 @@ const APU: Chip = Chip {
     sdma_engines: 1,
     ..CARD
 };
-const RDNA35_APU: Chip = Chip { since: Linux::V6_12, family: 150, ..APU };
+const RDNA35_APU: Chip = Chip { generation: &RDNA35, since: Linux::V6_12, family: 150, ..APU };
 
 const RDNA4_CARD: Chip = Chip {
     generation: &RDNA4,

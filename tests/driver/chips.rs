@@ -128,20 +128,3 @@ pub fn gets_stuck(rig: &Rig, list: &mut ComputeList) {
     eventually(|| !rig.machine.reports().is_empty());
     assert!(matches!(queue.synchronize(MOMENT), Err(Error::Timeout(_))));
 }
-
-#[test]
-fn an_instruction_of_the_gfx115x_alone_is_refused_by_name() {
-    const S_ENDPGM: [u8; 4] = 0xBFB0_0000u32.to_le_bytes();
-    const S_MUL_F32: [u8; 4] = 0xA200_0000u32.to_le_bytes();
-    let mut rig = Rig::new("chip=gfx1151");
-    let mut object = crate::common::SUITE.to_vec();
-    for word in object.as_chunks_mut().0.iter_mut().filter(|word| **word == S_ENDPGM) {
-        *word = S_MUL_F32;
-    }
-    let kernel = rig.gpu.load(&object).unwrap().kernel("spin").unwrap();
-    let (word, mut list) = (rig.buffer(Memory::Host, &[1u32]), rig.gpu.compute_list());
-    // SAFETY: it reads the one word.
-    unsafe { list.exec(&kernel, Grid::linear(1, 1), (&word,)) }.unwrap();
-    gets_stuck(&rig, &mut list);
-    rig.expect_report("does not run s_mul_f32");
-}

@@ -6,22 +6,43 @@ use imports::{Import, Library};
 
 /// A module, and its children in layers from the bottom up. Children in one layer do not name each
 /// other. The module's own file, and any child that is not listed, lie on top.
-const LAYERS: &[(&str, &[&[&str]])] = &[(
-    "",
-    &[
-        &["info", "code_object", "sim"],
-        &["error"],
-        &["host"],
-        &["backend"],
-        &["amd", "cuda", "staging"],
-        &["api"],
-        &["probe", "checkpoint", "profile"],
-        &["doctor", "conformance"],
-        &["bench"],
-        &["check"],
-        &["internal"],
-    ],
-)];
+const LAYERS: &[(&str, &[&[&str]])] = &[
+    (
+        "",
+        &[
+            &["info", "code_object", "sim"],
+            &["error"],
+            &["host"],
+            &["backend"],
+            &["amd", "cuda", "staging"],
+            &["api"],
+            &["probe", "checkpoint", "profile"],
+            &["doctor", "conformance"],
+            &["bench"],
+            &["check"],
+            &["internal"],
+        ],
+    ),
+    (
+        "sim::isa",
+        &[
+            &["barrier", "host", "memory", "operand", "set"],
+            &["dispatch", "float", "stop"],
+            &["launch", "wave"],
+            &["access", "vector"],
+            &["environment"],
+            &["scalar"],
+            &["instruction", "meaning"],
+            &["opcodes", "waits"],
+            &["decode"],
+            &["code"],
+            &["execute"],
+            &["group"],
+            &["worker"],
+            &["interpreter"],
+        ],
+    ),
+];
 
 /// Imports that point down and are still forbidden: from where, to where, and why.
 const FORBIDDEN: &[(&[&str], &str, &str)] = &[(

@@ -1,5 +1,7 @@
 //! The register state from which the waves of a dispatch start.
 
+use super::set::InstructionSet;
+
 /// One `COMPUTE_NUM_THREAD_*` register.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct GroupSize {
@@ -13,6 +15,8 @@ pub struct GroupSize {
 /// What the command processor knows when it launches a dispatch.
 #[derive(Clone, Debug, Default)]
 pub struct Dispatch {
+    /// The chip's.
+    pub instruction_set: InstructionSet,
     /// The entry point in bytes: `COMPUTE_PGM_HI:LO << 8`.
     pub program: u64,
     /// `COMPUTE_PGM_RSRC1`.
@@ -47,6 +51,6 @@ pub struct Dispatch {
     pub shared_aperture: u64,
     /// Where flat addresses reach scratch; Linux uses `2 << 48`.
     pub private_aperture: u64,
-    /// Whether to look for a missing `s_waitcnt` (W1, W2).
+    /// Whether to look for a missing wait (W1, W2).
     pub check_waits: bool,
 }

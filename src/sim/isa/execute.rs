@@ -1,34 +1,22 @@
 //! The loop that runs one wave.
 
-use std::collections::VecDeque;
-
-use super::access::{self, Bus};
-use super::code::Code;
+use super::access;
+use super::barrier::Barrier;
+use super::code::{Cached, Code};
+use super::environment::Environment;
 use super::host;
-use super::instruction::{Instruction, Op};
-use super::interpreter::Clock;
-use super::launch::Launch;
+use super::instruction::Op;
+use super::scalar::{Flow, Pause};
 use super::stop::{Cause, Executed};
 use super::vector;
-use super::waits::Counters;
+use super::waits::{Counters, Summary};
 use super::wave::Wave;
 
-/// Why a wave gives way.
-#[derive(Clone, Copy)]
-pub enum Pause {
-    TurnOver,
-    Sleep,
-    Barrier,
-    End,
-}
-
-/// What follows an instruction.
-#[derive(Clone, Copy)]
-pub enum Flow {
-    Next,
-    Jump(u64),
-    Pause(Pause),
-    InvalidateCode,
+/// What the waves of a work-group share.
+#[derive(Default)]
+pub struct Shared {
+    pub lds: Vec<u8>,
+    pub barrier: Barrier,
 }
 
 /// Room for operands and results, so that no instruction has to clear its own.
@@ -38,13 +26,10 @@ pub struct Workspace {
     memory: access::Workspace,
 }
 
-/// Everything outside its work-group that a wave can reach.
+/// Runs waves on one host thread.
 pub struct Unit<'a, 'memory> {
-    pub launch: &'a Launch,
-    pub bus: &'a mut Bus<'memory>,
-    pub clock: Clock<'a>,
+    pub environment: Environment<'a, 'memory>,
     pub workspace: &'a mut Workspace,
-    pub interrupts: &'a mut VecDeque<u32>,
     pub instructions: u64,
 }
 
@@ -53,7 +38,8 @@ impl Unit<'_, '_> {
     pub fn run(
         &mut self,
         wave: &mut Wave,
-        lds: &mut [u8],
+        counters: &mut Counters,
+        shared: &mut Shared,
         code: &mut Code,
         budget: u64,
     ) -> Executed<Pause> {
@@ -61,12 +47,22 @@ impl Unit<'_, '_> {
             wave,
             #[inline(always)]
             |wave| {
-                let end_of_turn = self.instructions + budget;
-                let checked = self.launch.registers.check_waits && !self.launch.finding.exists();
+                let (launch, end_of_turn) = (self.environment.launch, self.instructions + budget);
+                let checked = launch.registers.check_waits && !launch.finding.exists();
                 while self.instructions < end_of_turn {
-                    let block = code.block(wave.pc, self.bus);
+                    let block = code.block(wave.pc, launch.dialect, self.environment.bus);
                     self.instructions += block.len() as u64;
-                    match self.run_block(block, wave, lds, checked)? {
+                    let mut flow = Flow::Next;
+                    // Unchecked, the block is one piece, so that it pays nothing for the check.
+                    for piece in block.chunks(if checked { 1 } else { usize::MAX }) {
+                        if checked {
+                            let Cached { instruction, summary } = &piece[0];
+                            let summarise = || Summary::of(&instruction.op, wave.wave64);
+                            counters.issue(wave, instruction, summary.get_or_init(summarise));
+                        }
+                        flow = self.execute(piece, wave, shared)?;
+                    }
+                    match flow {
                         Flow::Next => {}
                         Flow::Jump(target) => wave.pc = target,
                         Flow::Pause(pause) => return Ok(pause),
@@ -79,56 +75,38 @@ impl Unit<'_, '_> {
     }
 
     #[inline(always)]
-    fn run_block(
-        &mut self,
-        block: &[Instruction],
-        wave: &mut Wave,
-        lds: &mut [u8],
-        checked: bool,
-    ) -> Executed<Flow> {
-        let mut flow = Flow::Next;
-        // Unchecked, the block is one piece, so that its instructions pay nothing for the check.
-        for piece in block.chunks(if checked { 1 } else { usize::MAX }) {
-            if checked {
-                Counters::issue(wave, &piece[0]);
-            }
-            flow = self.execute(piece, wave, lds)?;
-        }
-        Ok(flow)
-    }
-
-    #[inline(always)]
     fn execute(
         &mut self,
-        block: &[Instruction],
+        block: &[Cached],
         wave: &mut Wave,
-        lds: &mut [u8],
+        shared: &mut Shared,
     ) -> Executed<Flow> {
         let mut flow = Flow::Next;
-        let vgprs = self.launch.vgprs;
-        for instruction in block {
+        let (environment, Shared { lds, barrier }) = (&mut self.environment, shared);
+        let launch = environment.launch;
+        let vgprs = launch.vgprs;
+        for Cached { instruction, .. } in block {
             if instruction.vgprs > vgprs {
                 return Err(too_few_vgprs(instruction.vgprs, vgprs).into());
             }
             let Workspace { vector, memory } = &mut *self.workspace;
+            let bus = &mut *environment.bus;
             match &instruction.op {
                 Op::Nothing | Op::Wait(_) => {}
                 Op::Scalar(op) => op.execute(wave),
-                Op::Control(op) => flow = op.execute(wave, self)?,
-                Op::ScalarLoad(op) => op.execute(wave, self.bus)?,
+                Op::Control(op) => flow = op.execute(wave, barrier, environment)?,
+                Op::ScalarLoad(op) => op.execute(wave, bus)?,
                 Op::Vector(op) => vector::execute(op, wave, vector),
-                Op::Dual(_) if wave.wave64 => return Err(dual_in_wave64().into()),
-                Op::Dual(ops) | Op::VectorPair(ops) => vector::execute(ops, wave, vector),
+                Op::VectorPair(ops) => vector::execute(ops, wave, vector),
+                Op::Uniform(op) => vector::execute_uniform(op, wave, vector),
                 Op::Lane(op) => op.execute(wave, vector),
-                Op::Matrix(op) if op.vgpr_count(wave) > vgprs => {
-                    return Err(too_few_vgprs(op.vgpr_count(wave), vgprs).into());
-                }
                 Op::Matrix(op) => op.execute(wave),
-                Op::Memory(op) => access::execute(op, wave, lds, self.bus, self.launch, memory)?,
-                Op::MemoryPair(ops) => {
-                    access::execute(&**ops, wave, lds, self.bus, self.launch, memory)?;
-                }
+                Op::Memory(op) => access::execute(op, wave, lds, bus, launch, memory)?,
+                Op::MemoryPair(ops) => access::execute(&**ops, wave, lds, bus, launch, memory)?,
+                Op::MemoryBlock(op) => access::move_block(op, wave, bus, launch, memory)?,
+                Op::TransposedLoad(op) => access::load_transposed(op, wave, bus, launch)?,
                 Op::CrossLane(op) => op.execute(wave, lds)?,
+                Op::Cache(op) => op.execute(bus),
                 Op::Invalid(cause) => return Err(Cause::clone(cause).into()),
             }
             wave.pc = wave.pc.wrapping_add(instruction.size.into());
@@ -142,10 +120,4 @@ impl Unit<'_, '_> {
 fn too_few_vgprs(needed: u16, given: u16) -> Cause {
     let detail = format!("RSRC1 gives the wave {given} VGPRs, but it uses v{}", needed - 1);
     Cause::Rule { rule: "P3", detail }
-}
-
-/// The hardware would skip the instruction (§7.6).
-#[cold]
-fn dual_in_wave64() -> Cause {
-    Cause::Rule { rule: "P9", detail: "a dual-issue kernel was dispatched as wave64".into() }
 }

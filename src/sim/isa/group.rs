@@ -1,10 +1,13 @@
 //! A work-group: its waves, their LDS and their barrier.
 
+use super::barrier::Barrier;
 use super::code::Code;
-use super::execute::{Pause, Unit};
+use super::execute::{Shared, Unit};
 use super::launch::{Launch, MAX_USER_SGPRS};
+use super::scalar::Pause;
 use super::stop::{Cause, Site, Stop};
-use super::wave::{LANES, Row, State, Wave, sgpr};
+use super::waits::Counters;
+use super::wave::{LANES, Row, Wave, sgpr};
 use crate::sim::bits::{bit, field, ones};
 
 /// Instructions that a wave may run before the next one of its group does, since one may be
@@ -41,17 +44,23 @@ impl ItemIds {
 }
 
 #[derive(Default)]
+struct Member {
+    wave: Wave,
+    /// Kept only if waits are checked.
+    counters: Counters,
+    ended: bool,
+}
+
+#[derive(Default)]
 pub struct Group {
     /// Which of the chip's places for a work-group it occupies.
     pub seat: u32,
     id: [u32; 3],
     /// The first `wave_count` are in use; the rest are kept for their memory.
-    waves: Vec<Wave>,
+    waves: Vec<Member>,
     wave_count: usize,
     next_wave: usize,
-    running: usize,
-    at_barrier: usize,
-    lds: Vec<u8>,
+    shared: Shared,
 }
 
 impl Group {
@@ -64,27 +73,27 @@ impl Group {
         let lanes = (halves * LANES) as u32;
         let items: u32 = size.iter().product();
         let wave_count = items.div_ceil(lanes) as usize;
-        (self.id, self.wave_count, self.running) = (id, wave_count, wave_count);
-        (self.next_wave, self.at_barrier) = (0, 0);
-        self.lds.resize(launch.lds_bytes, 0);
+        (self.id, self.wave_count, self.next_wave) = (id, wave_count, 0);
+        self.shared.barrier = Barrier::new(wave_count as u32);
+        self.shared.lds.resize(launch.lds_bytes, 0);
         if self.waves.len() < wave_count {
-            self.waves.resize_with(wave_count, Wave::default);
+            self.waves.resize_with(wave_count, Member::default);
         }
-        for (index, wave) in (0..).zip(&mut self.waves[..wave_count]) {
-            wave.state = State::Ready;
+        for (index, Member { wave, counters, ended }) in (0..).zip(&mut self.waves[..wave_count]) {
+            *ended = false;
+            wave.index = index;
             wave.pc = registers.program;
             wave.mode = launch.mode;
             wave.trap_status = 0;
             if registers.check_waits {
-                wave.counters.clear();
+                counters.clear(registers.instruction_set);
             }
             wave.wave64 = !registers.wave32;
             wave.slot = self.seat * launch.group_waves + index;
             wave.set_sgpr(sgpr::EXEC, ones(lanes.min(items - index * lanes)), true);
             // Tests that pass on cards read it without writing it.
             wave.set_scc(false);
-            let wave_info = u32::from(index == 0) << 31 | index << 20 | wave_count as u32;
-            load_sgprs(wave, launch, [id[0], id[1], id[2], wave_info]);
+            load_sgprs(wave, launch, id, wave_count as u32);
             wave.allocate_vgprs(launch.vgprs);
             for half in 0..halves {
                 wave.vgprs[half][0] = ids[index as usize * halves + half];
@@ -96,70 +105,74 @@ impl Group {
     pub fn run(&mut self, unit: &mut Unit, code: &mut Code) -> Result<bool, Box<Stop>> {
         let end_of_turn = unit.instructions + GROUP_TURN;
         let mut sleepers = 0;
-        while self.running > 0 {
-            if unit.instructions >= end_of_turn || sleepers >= self.running - self.at_barrier {
+        while self.shared.barrier.members() > 0 {
+            if unit.instructions >= end_of_turn || sleepers >= self.shared.barrier.unblocked() {
                 return Ok(false);
             }
             let index = self.next_wave;
             self.next_wave = if index + 1 == self.wave_count { 0 } else { index + 1 };
-            let wave = &mut self.waves[index];
-            if wave.state != State::Ready {
+            let Member { wave, counters, ended } = &mut self.waves[index];
+            if *ended || self.shared.barrier.holds(wave.index) {
                 continue;
             }
-            let outcome = unit.run(wave, &mut self.lds, code, WAVE_TURN);
-            let launch = unit.launch;
+            let outcome = unit.run(wave, counters, &mut self.shared, code, WAVE_TURN);
+            let launch = unit.environment.launch;
             let mut locate = |pc, lane, cause: Cause| {
-                let instruction = code.block(pc, unit.bus)[0].name;
-                let site = Site { pc, instruction, group: self.id, wave: index as u32, lane };
+                let instruction =
+                    code.block(pc, launch.dialect, unit.environment.bus)[0].instruction.name;
+                let site = Site { pc, instruction, group: self.id, wave: wave.index, lane };
                 Stop { kernel: launch.registers.program, site: Some(site), cause }
             };
-            if let Some((pc, cause)) = wave.counters.missing.take() {
+            if let Some((pc, cause)) = counters.missing.take() {
                 launch.finding.offer(locate(pc, None, cause));
             }
-            let pause = outcome.map_err(|fault| locate(wave.pc, fault.lane, fault.cause))?;
-            match pause {
-                Pause::TurnOver => {}
+            let barrier = &mut self.shared.barrier;
+            match outcome.map_err(|fault| locate(wave.pc, fault.lane, fault.cause))? {
+                Pause::TurnOver | Pause::Barrier => {}
                 Pause::Sleep => sleepers += 1,
-                Pause::Barrier => {
-                    wave.state = State::AtBarrier;
-                    self.at_barrier += 1;
-                }
                 Pause::End => {
-                    wave.state = State::Ended;
-                    self.running -= 1;
+                    *ended = true;
+                    barrier.leave();
                 }
             }
-            // A wave that has ended counts as having arrived (§5.5).
-            if self.at_barrier > 0 && self.at_barrier == self.running {
-                self.open_barrier();
+            if barrier.members() > 0 && barrier.unblocked() == 0 {
+                let detail = "every wave that is left waits at a barrier that some did not signal";
+                let cause = Cause::Rule { rule: "N16", detail: detail.into() };
+                return Err(locate(wave.pc.wrapping_sub(4), None, cause).into());
             }
         }
         Ok(true)
     }
-
-    fn open_barrier(&mut self) {
-        self.at_barrier = 0;
-        for wave in &mut self.waves[..self.wave_count] {
-            if wave.state == State::AtBarrier {
-                wave.state = State::Ready;
-            }
-        }
-    }
 }
 
-/// The user data, then those of the `system` values that RSRC2 enables (§3.5.3.4, P7).
-fn load_sgprs(wave: &mut Wave, launch: &Launch, system: [u32; 4]) {
+/// The user data, and then what tells a wave where it is (§3.5.3.4, P7).
+fn load_sgprs(wave: &mut Wave, launch: &Launch, [x, y, z]: [u32; 3], wave_count: u32) {
     let registers = &launch.registers;
     for index in 0..MAX_USER_SGPRS {
         let loaded = index < launch.user_sgprs;
         wave.sgprs[index] = if loaded { registers.user_data[index] } else { wave.sgprs[index] };
     }
-    let mut next = launch.user_sgprs;
-    for (enable, value) in (7..).zip(system) {
-        if bit(registers.rsrc2, enable) {
-            wave.sgprs[next] = value;
-            next += 1;
+    let [wants_x, wants_y, wants_z, wants_size] = [7, 8, 9, 10].map(|at| bit(registers.rsrc2, at));
+    let system = if registers.instruction_set.is_rdna4() {
+        // The ids are in the trap handler's registers instead (RDNA4 §3.5.3.4, N5).
+        let ttmps = &mut wave.sgprs[sgpr::FIRST_TTMP.into()..];
+        if wants_y || wants_z {
+            ttmps[7] = if wants_z { z << 16 } else { 0 } | y & 0xffff;
         }
+        ttmps[8] = u32::from(wants_y || wants_z) << 30 | wave.index << 25;
+        ttmps[9] = x;
+        [None, None, None, wants_size.then_some(wave_count)]
+    } else {
+        let size = u32::from(wave.index == 0) << 31 | wave.index << 20 | wave_count;
+        [
+            wants_x.then_some(x),
+            wants_y.then_some(y),
+            wants_z.then_some(z),
+            wants_size.then_some(size),
+        ]
+    };
+    for (index, value) in (launch.user_sgprs..).zip(system.into_iter().flatten()) {
+        wave.sgprs[index] = value;
     }
     for (offset, base) in [(0, registers.shared_aperture), (4, registers.private_aperture)] {
         wave.set_sgpr(sgpr::APERTURES + offset, base, true);

@@ -5,13 +5,11 @@ use std::{mem, panic, thread};
 
 use super::access::Footprint;
 use super::dispatch::Dispatch;
+use super::environment::Clock;
 use super::launch::Launch;
 use super::memory::Memory;
 use super::stop::Stop;
-use super::worker::{Job, Worker};
-
-/// Reads the GPU's 100 MHz counter (P23).
-pub type Clock<'a> = &'a (dyn Fn() -> u64 + Sync);
+use super::worker::{Job, Options, Worker};
 
 /// How a slice ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,15 +20,6 @@ pub enum Progress {
     Running,
     /// A wave sent an interrupt with this context id, to wake the host (E4); run again.
     Interrupt(u32),
-}
-
-/// How the next dispatch is run.
-#[derive(Clone, Copy, Default)]
-pub struct Options {
-    /// Whether to record what each slice touches.
-    pub footprints: bool,
-    /// Seeds the order of work-groups that a card would run at once.
-    pub group_order: Option<u64>,
 }
 
 /// The waves of one dispatch, and decoded code. Reuse it: a warm one allocates nothing.

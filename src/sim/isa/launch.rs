@@ -3,8 +3,8 @@
 use super::dispatch::Dispatch;
 use super::float::Mode;
 use super::memory::{Access, Memory};
-use super::stop::Cause;
-use super::waits::Finding;
+use super::set::Dialect;
+use super::stop::{Cause, Finding};
 use crate::sim::bits::{bit, field};
 
 const MAX_GROUP_ITEMS: u64 = 1024;
@@ -16,6 +16,7 @@ pub const MAX_USER_SGPRS: usize = 16;
 #[derive(Default)]
 pub struct Launch {
     pub registers: Dispatch,
+    pub dialect: Dialect,
     pub mode: Mode,
     pub user_sgprs: usize,
     pub vgprs: u16,
@@ -36,7 +37,8 @@ fn broken(rule: &'static str, detail: String) -> Cause {
 
 /// The hardware fetches the start of a kernel ahead, whether or not it is all code (L10).
 fn check_prefetch(registers: &Dispatch, memory: &dyn Memory) -> Result<(), Cause> {
-    let bytes = u64::from(field(registers.rsrc3, 9, 4)) * 128;
+    let top_bit = if registers.instruction_set.is_rdna4() { 11 } else { 9 };
+    let bytes = u64::from(field(registers.rsrc3, top_bit, 4)) * 128;
     let last = registers.program + bytes.saturating_sub(1);
     let crosses_a_page = last / 4096 != registers.program / 4096;
     if crosses_a_page && memory.translate(last, Access::Fetch).is_err() {
@@ -47,7 +49,7 @@ fn check_prefetch(registers: &Dispatch, memory: &dyn Memory) -> Result<(), Cause
 
 impl Launch {
     pub fn new(registers: &Dispatch, memory: &dyn Memory) -> Result<Self, Cause> {
-        let Dispatch { rsrc1, rsrc2, .. } = *registers;
+        let Dispatch { rsrc1, rsrc2, instruction_set: set, .. } = *registers;
         let size = registers.group_size.map(|axis| axis.full);
         let items: u64 = size.iter().map(|&items| u64::from(items)).product();
         if !(1..=MAX_GROUP_ITEMS).contains(&items) {
@@ -76,7 +78,8 @@ impl Launch {
             .min(compute_units * (MAX_LDS_BYTES / lds_bytes.max(1024)));
         let mut launch = Self {
             registers: registers.clone(),
-            mode: Mode::from_rsrc1(rsrc1),
+            dialect: Dialect { set, wave64: !registers.wave32 },
+            mode: Mode::from_rsrc1(rsrc1, set),
             user_sgprs,
             vgprs: vgprs as u16,
             lds_bytes: lds_bytes as usize,
@@ -95,7 +98,8 @@ impl Launch {
     /// The hardware may put a wave in any slot, so all of them need memory (P11).
     fn reserve_scratch(&mut self, memory: &dyn Memory) -> Result<(), Cause> {
         let Dispatch { tmpring_size, scratch_base, shader_engines, .. } = self.registers;
-        self.scratch_bytes = u64::from(field(tmpring_size, 26, 12)) * 256;
+        let top_bit = if self.dialect.set.is_rdna4() { 29 } else { 26 };
+        self.scratch_bytes = u64::from(field(tmpring_size, top_bit, 12)) * 256;
         if self.scratch_bytes == 0 {
             return Ok(());
         }

@@ -1,13 +1,11 @@
-//! The opcode table. LLVM supplies the numbers and names; each name is given its meaning here.
+//! The opcode tables, whose numbers and names come from LLVM.
 
-use std::sync::{LazyLock, OnceLock};
+use std::sync::OnceLock;
 
-use super::access::{self, MemoryMeaning};
-use super::scalar::{self, Control, ScalarFormula};
-use super::vector::{self, Formula, LaneKind, MatrixKind};
-use super::waits::WaitKind;
+use super::meaning::Meaning;
+use super::set::InstructionSet;
 
-/// The instruction formats of §15.
+/// The instruction formats of §15. RDNA4's go by the names of those that they replace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
     Sop1,
@@ -28,63 +26,54 @@ pub enum Encoding {
     Mubuf,
     Mtbuf,
     Mimg,
+    Vsample,
     Exp,
     Flat,
     Scratch,
     Global,
 }
 
-/// The names that opcodes.txt gives the encodings, in their order above.
-const ENCODINGS: [&str; 22] = [
+/// The names that the tables give the encodings, in their order above.
+const ENCODINGS: [&str; 23] = [
     "SOP1", "SOP2", "SOPC", "SOPK", "SOPP", "SMEM", "VOP1", "VOP2", "VOPC", "VOP3", "VOP3P",
-    "VOPD", "VINTERP", "LDSDIR", "DS", "MUBUF", "MTBUF", "MIMG", "EXP", "FLAT", "SCRATCH",
-    "GLOBAL",
+    "VOPD", "VINTERP", "LDSDIR", "DS", "MUBUF", "MTBUF", "MIMG", "VSAMPLE", "EXP", "FLAT",
+    "SCRATCH", "GLOBAL",
 ];
-
-/// What an opcode does, whichever encoding carries it.
-pub enum Meaning {
-    /// A hint or a cache operation: memory is coherent.
-    Nothing,
-    /// Every access ends at once, so only the check of waits heeds it.
-    Wait(WaitKind),
-    Scalar(ScalarFormula),
-    Control(Control),
-    Vector(Formula),
-    /// The formula runs on the low halves and on the high halves.
-    Packed(Formula),
-    /// The formula, a move, runs in both directions.
-    Swap(Formula),
-    Lane(LaneKind),
-    Matrix(MatrixKind),
-    Memory(MemoryMeaning),
-    /// An opcode that exists to be illegal.
-    Illegal,
-    Refused(&'static str),
-}
 
 pub struct Opcode {
     pub name: &'static str,
+    set: InstructionSet,
     meaning: OnceLock<Option<Meaning>>,
 }
 
 impl Opcode {
-    /// `None` would be a gap in the interpreter, which a test rules out.
     pub fn meaning(&self) -> Option<&Meaning> {
-        self.meaning.get_or_init(|| meaning(self.name)).as_ref()
+        self.meaning.get_or_init(|| Meaning::of(self.name, self.set)).as_ref()
     }
 }
 
 type Table = [Vec<Option<Opcode>>; ENCODINGS.len()];
 
-static TABLE: LazyLock<Table> = LazyLock::new(|| {
+/// The files that list the opcodes of an instruction set.
+pub fn listings(set: InstructionSet) -> &'static [&'static str] {
+    const RDNA3: &str = include_str!("opcodes/rdna3.txt");
+    match set {
+        InstructionSet::Rdna3 => &[RDNA3],
+        InstructionSet::Rdna35 => &[RDNA3, include_str!("opcodes/rdna35.txt")],
+        InstructionSet::Rdna4 => &[include_str!("opcodes/rdna4.txt")],
+    }
+}
+
+fn table(set: InstructionSet) -> Table {
     let mut table = Table::default();
-    for (encoding, number, name) in include_str!("opcodes.txt").lines().filter_map(parse) {
+    let lines = listings(set).iter().flat_map(|listing| listing.lines());
+    for (encoding, number, name) in lines.filter_map(parse) {
         let opcodes = &mut table[encoding];
-        opcodes.resize_with(number, || None);
-        opcodes.push(Some(Opcode { name, meaning: OnceLock::new() }));
+        opcodes.resize_with(opcodes.len().max(number + 1), || None);
+        opcodes[number] = Some(Opcode { name, set, meaning: OnceLock::new() });
     }
     table
-});
+}
 
 fn parse(line: &str) -> Option<(usize, usize, &str)> {
     let (encoding, rest) = line.split_once(' ')?;
@@ -92,36 +81,8 @@ fn parse(line: &str) -> Option<(usize, usize, &str)> {
     Some((ENCODINGS.iter().position(|&known| known == encoding)?, number.parse().ok()?, name))
 }
 
-pub fn find(encoding: Encoding, number: u32) -> Option<&'static Opcode> {
-    TABLE[encoding as usize].get(number as usize)?.as_ref()
-}
-
-pub const GDS: &str = "GDS instructions";
-pub const TRAP_HANDLER: &str = "trap handler instructions";
-
-/// Prefixes of the instructions that are left out, and the family to name in the error.
-const REFUSED: [(&str, &str); 12] = [
-    ("image_", "image instructions"),
-    ("exp", "export instructions"),
-    ("lds_param_load", "parameter loads"),
-    ("lds_direct_load", "parameter loads"),
-    ("ds_gws_", GDS),
-    ("ds_ordered_count", GDS),
-    ("ds_add_gs_reg_rtn", GDS),
-    ("ds_sub_gs_reg_rtn", GDS),
-    ("ds_bvh_stack_", "ray tracing instructions"),
-    ("s_rfe_b64", TRAP_HANDLER),
-    ("s_endpgm_saved", TRAP_HANDLER),
-    ("s_subvector_loop_", "sub-vector loops, which the RDNA3 manual does not define"),
-];
-
-fn meaning(name: &str) -> Option<Meaning> {
-    if let Some((_, family)) = REFUSED.iter().find(|(prefix, _)| name.starts_with(prefix)) {
-        return Some(Meaning::Refused(family));
-    }
-    match name.split_once('_')? {
-        ("s", rest) => scalar::meaning(rest).or_else(|| access::meaning("s", rest)),
-        ("v", rest) => vector::meaning(rest.strip_prefix("dual_").unwrap_or(rest)),
-        (family, rest) => access::meaning(family, rest),
-    }
+pub fn find(set: InstructionSet, encoding: Encoding, number: u32) -> Option<&'static Opcode> {
+    static TABLES: [OnceLock<Table>; 3] = [const { OnceLock::new() }; 3];
+    let table = TABLES[set as usize].get_or_init(|| table(set));
+    table[encoding as usize].get(number as usize)?.as_ref()
 }

@@ -1,6 +1,7 @@
 //! Why a dispatch cannot finish, and where.
 
 use std::fmt;
+use std::sync::OnceLock;
 
 use super::memory::{Access, PageFault};
 
@@ -39,7 +40,7 @@ pub enum Cause {
     /// The wave halted, and only a debugger could resume it. Hardware says nothing and hangs.
     #[error("the wave halted for good")]
     Halted,
-    /// Not a gfx1100 instruction. Linux only logs it (E11).
+    /// Not an instruction of this chip. Linux only logs it (E11).
     #[error("illegal instruction {word:#010x}: {reason}")]
     IllegalInstruction { word: u32, reason: &'static str },
     /// An address that no page table is asked about. Linux only logs it (E11).
@@ -90,5 +91,30 @@ impl From<Cause> for Box<Fault> {
     #[cold]
     fn from(cause: Cause) -> Self {
         Box::new(Fault { cause, lane: None })
+    }
+}
+
+/// The first rule that a dispatch broke and ran on from. Every wave would repeat it, so the checks
+/// end there.
+#[derive(Default)]
+pub struct Finding {
+    first: OnceLock<Box<Stop>>,
+    taken: bool,
+}
+
+impl Finding {
+    pub fn exists(&self) -> bool {
+        self.first.get().is_some()
+    }
+
+    pub fn offer(&self, finding: Stop) {
+        self.first.get_or_init(|| Box::new(finding));
+    }
+
+    /// Gives it out once.
+    pub fn take(&mut self) -> Option<Stop> {
+        let first = self.first.get().filter(|_| !self.taken)?;
+        self.taken = true;
+        Some(Stop::clone(first))
     }
 }

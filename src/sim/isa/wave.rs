@@ -3,8 +3,7 @@
 use std::ops::{Deref, DerefMut};
 
 use super::float::Mode;
-use super::instruction::Source;
-use super::waits::Counters;
+use super::operand::Source;
 use crate::sim::bits::{bit, join};
 
 /// Lanes that execute together. A wave64 runs as two such halves, as it does on the hardware.
@@ -118,18 +117,10 @@ pub mod sgpr {
     pub const ZEROS: u8 = 154;
 }
 
-/// Whether a wave can run.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum State {
-    #[default]
-    Ready,
-    AtBarrier,
-    Ended,
-}
-
 /// One wave. A new one inherits the registers of the wave before it, as on the hardware.
 pub struct Wave {
-    pub state: State,
+    /// Its number in its work-group.
+    pub index: u32,
     pub pc: u64,
     pub mode: Mode,
     pub trap_status: u32,
@@ -139,14 +130,12 @@ pub struct Wave {
     pub sgprs: [u32; 256],
     /// The vector registers of each half, and one more for [`Self::vgpr_pair`].
     pub vgprs: [Vec<Row>; 2],
-    /// Kept only if waits are checked.
-    pub counters: Counters,
 }
 
 impl Default for Wave {
     fn default() -> Self {
         Self {
-            state: State::default(),
+            index: 0,
             pc: 0,
             mode: Mode::default(),
             trap_status: 0,
@@ -154,7 +143,6 @@ impl Default for Wave {
             slot: 0,
             sgprs: [0; 256],
             vgprs: Default::default(),
-            counters: Counters::default(),
         }
     }
 }
@@ -249,4 +237,13 @@ impl Wave {
     pub fn vgprs_from(&self, half: usize, first: u8) -> &[Row] {
         &self.vgprs[half % 2][usize::from(first)..]
     }
+}
+
+/// Where a wave keeps register `index` of an operand that takes `count` registers in a wave32: the
+/// half, and the register's distance from the operand's first. In RDNA4's matrices and transposing
+/// loads, the upper lanes of a wave64 take over the upper registers (RDNA4 §7.12.2).
+#[inline(always)]
+pub fn folded(index: usize, count: usize, wave64: bool) -> (usize, u8) {
+    let each = if wave64 { count.div_ceil(2) } else { count };
+    (index / each, (index % each) as u8)
 }

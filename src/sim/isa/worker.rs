@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use super::access::{Bus, Footprint};
 use super::code::Code;
+use super::environment::{Clock, Environment};
 use super::execute::{Unit, Workspace};
 use super::group::{Group, ItemIds};
-use super::interpreter::{Clock, Options};
 use super::launch::Launch;
 use super::memory::Memory;
 use super::stop::Stop;
@@ -20,6 +20,15 @@ const CLOCK_INTERVAL: u64 = 4096;
 const SPARE_GROUPS: usize = 4;
 /// The most work-groups that change places with each other.
 const SHUFFLED_GROUPS: u32 = 64;
+
+/// How the next dispatch is run.
+#[derive(Clone, Copy, Default)]
+pub struct Options {
+    /// Whether to record what each slice touches.
+    pub footprints: bool,
+    /// Seeds the order of work-groups that a card would run at once.
+    pub group_order: Option<u64>,
+}
 
 /// What the workers of a dispatch share.
 #[derive(Default)]
@@ -109,12 +118,10 @@ impl Worker {
             self.seat_groups(job, 1);
         }
         while let Some(group) = self.groups.front_mut() {
+            let interrupts = &mut self.interrupts;
             let mut unit = Unit {
-                launch: &job.launch,
-                bus: &mut bus,
-                clock,
+                environment: Environment { launch: &job.launch, bus: &mut bus, clock, interrupts },
                 workspace: &mut self.workspace,
-                interrupts: &mut self.interrupts,
                 instructions: self.instructions,
             };
             let ended = group.run(&mut unit, &mut self.code)?;

@@ -218,6 +218,7 @@ impl Registers {
             ));
         }
         Ok(Dispatch {
+            instruction_set: gpu.compute().map(|it| it.instruction_set).unwrap_or_default(),
             program: self.address(PGM_LO),
             rsrc1: self.get(RSRC1),
             rsrc2: self.get(RSRC2),

@@ -1,7 +1,19 @@
 //! What the atomic instructions compute (§12.5.1, §13).
 
-use crate::sim::bits::{bit, ones};
-use crate::sim::isa::float::{Float, Mode, extreme};
+use half::{bf16, f16};
+
+use crate::sim::bits::{bit, join, ones};
+use crate::sim::isa::float::{Float, Lane, Mode, Nans, extreme, halves, pack};
+use crate::sim::isa::operand::Type;
+
+/// What a float atomic does with denormals.
+#[derive(Clone, Copy)]
+pub enum Denormals {
+    /// The mode decides, except that RDNA3's adder in the cache always flushes them.
+    AsInMode,
+    /// On RDNA4, everywhere but in an LDS instruction (RDNA4 §13.2).
+    Kept,
+}
 
 /// One lane's operands, zero-extended.
 #[derive(Clone, Copy)]
@@ -10,8 +22,9 @@ pub struct Update {
     pub data: u64,
     /// The value to compare with, or whatever else the operation takes second.
     pub second: u64,
+    /// The denormal mode of a comparison, and that of an addition.
     pub mode: Mode,
-    pub in_lds: bool,
+    pub sum_mode: Mode,
 }
 
 /// Gives the value to store.
@@ -22,9 +35,11 @@ pub struct Atomic {
     pub operands: u8,
 }
 
-/// The operation `verb` on numbers whose type is named by the letter `class` and `bits`.
+/// The operation `verb` on numbers whose type is named by `class`, such as "u", and `bits`.
 pub fn find(verb: &str, class: &str, bits: u8) -> Option<Atomic> {
     let function: Function = match (verb, class, bits) {
+        ("pk_add", "f", _) => |u| add_halves(u, add::<f16>),
+        ("pk_add", _, _) => |u| add_halves(u, add_bf16),
         (_, "f", 32) => float::<f32>(verb)?,
         (_, "f", _) => float::<f64>(verb)?,
         ("min", "i", 32) => |u| (u.old as i32).min(u.data as i32) as u64,
@@ -44,7 +59,15 @@ fn unsigned(verb: &str) -> Option<Function> {
         "add" => |u| u.old.wrapping_add(u.data),
         "sub" => |u| u.old.wrapping_sub(u.data),
         "rsub" => |u| u.data.wrapping_sub(u.old),
-        "csub" => |u| u.old.saturating_sub(u.data),
+        "csub" | "sub_clamp" => |u| u.old.saturating_sub(u.data),
+        "cond_sub" => |u| u.old.checked_sub(u.data).unwrap_or(u.old),
+        // The low dword says whose turn it is to add to the high one. Turns have twelve bits.
+        "ordered_add" => |u| match u.old as u32 == u.data as u32 {
+            true => {
+                join(u.old.wrapping_add(1) as u32 & 0xfff, ((u.old >> 32) + (u.data >> 32)) as u32)
+            }
+            false => u.old,
+        },
         "min" => |u| u.old.min(u.data),
         "max" => |u| u.old.max(u.data),
         "and" => |u| u.old & u.data,
@@ -71,30 +94,49 @@ fn float<T: Float>(verb: &str) -> Option<Function> {
         "add" => add::<T>,
         "min" => |u| select::<T>(u, false),
         "max" => |u| select::<T>(u, true),
+        "min_num" => |u| select_number::<T>(u, false),
+        "max_num" => |u| select_number::<T>(u, true),
         "cmpswap" | "cmpstore" => |u| {
-            let [old, data, expected] = [u.old, u.data, u.second].map(|bits| input::<T>(bits, u));
+            let [old, data, expected] =
+                [u.old, u.data, u.second].map(|bits| input::<T>(bits, u.mode));
             if old == expected { data.raw() } else { old.raw() }
         },
         _ => return None,
     })
 }
 
-fn input<T: Float>(bits: u64, update: Update) -> T {
+fn input<T: Float>(bits: u64, mode: Mode) -> T {
     let value = T::from_raw(bits);
-    if update.mode.flushes_inputs(T::TYPE) { value.flushed() } else { value }
+    if mode.flushes_inputs(T::TYPE) { value.flushed() } else { value }
 }
 
-/// The adder in the cache knows no denormals; the one in LDS follows the mode.
-fn add<T: Float>(update: Update) -> u64 {
-    let update = if update.in_lds { update } else { Update { mode: Mode(0), ..update } };
-    let sum = input::<T>(update.old, update).plus(input(update.data, update));
-    if update.mode.flushes_results(T::TYPE) { sum.flushed() } else { sum }.raw()
+fn add<T: Float>(Update { old, data, sum_mode: mode, .. }: Update) -> u64 {
+    let sum = input::<T>(old, mode).plus(input(data, mode));
+    if mode.flushes_results(T::TYPE) { sum.flushed() } else { sum }.raw()
+}
+
+/// An f32 has enough bits that rounding its sum again gives the nearest bf16.
+fn add_bf16(Update { old, data, sum_mode: mode, .. }: Update) -> u64 {
+    let flush = |value: f32, flushes| if flushes { value.flushed() } else { value };
+    let input = |bits| flush(bf16::from_raw(bits).to_f32(), mode.flushes_inputs(Type::F16));
+    bf16::from_f32(flush(input(old) + input(data), mode.flushes_results(Type::F16))).raw()
+}
+
+fn add_halves(update: Update, add: Function) -> u64 {
+    let [old, data] = [update.old, update.data].map(|bits| halves(bits as u32));
+    let sum = |i: usize| add(Update { old: old[i].into(), data: data[i].into(), ..update }) as u16;
+    pack([sum(0), sum(1)]).into()
+}
+
+fn select_number<T: Float>(update: Update, greatest: bool) -> u64 {
+    let [old, data] = [update.old, update.data].map(|bits| input::<T>(bits, update.mode));
+    extreme(data, old, greatest, Nans::LoseAndQuieten).raw()
 }
 
 /// Denormals are flushed for the comparison only.
 fn select<T: Float>(update: Update, greatest: bool) -> u64 {
-    let [old, data] = [update.old, update.data].map(|bits| input::<T>(bits, update));
-    match extreme(old, data, greatest, true).raw() {
+    let [old, data] = [update.old, update.data].map(|bits| input::<T>(bits, update.mode));
+    match extreme(old, data, greatest, Nans::LoseIfQuiet).raw() {
         chosen if chosen == old.raw() => update.old,
         chosen if chosen == data.raw() => update.data,
         quieted => quieted,

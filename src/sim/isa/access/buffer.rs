@@ -5,7 +5,7 @@ use super::format::Format;
 use super::request::{Action, Loaded, Request};
 use super::vector::MemoryOp;
 use crate::sim::bits::{bit, field};
-use crate::sim::isa::instruction::Source;
+use crate::sim::isa::operand::Source;
 use crate::sim::isa::stop::{Cause, Executed};
 use crate::sim::isa::wave::{LANES, Row, Wave, lanes_where, per_lane};
 
@@ -16,6 +16,8 @@ pub struct Resource {
     pub records: u32,
     /// The bytes of a swizzled element, or 0 in a linear buffer.
     element: u32,
+    /// What RDNA4's vector instructions multiply the stride by (RDNA4 §9.6).
+    stride_scale: u32,
     index_stride: u32,
     add_lane: bool,
     selects: u32,
@@ -32,6 +34,7 @@ impl Resource {
             stride: field(address, 61, 48),
             records: wave.sgpr(first + 2),
             element: [0, 4, 8, 16][field(address, 63, 62) as usize],
+            stride_scale: [1, 4, 8, 32][field(flags, 19, 18) as usize],
             index_stride: 8 << field(flags, 22, 21),
             add_lane: bit(flags, 23),
             selects: field(flags, 11, 0),
@@ -75,6 +78,7 @@ pub struct BufferAddress {
     pub offset_vgpr: Option<u8>,
     /// A typed instruction's format, which replaces the resource's.
     pub format: Option<u8>,
+    pub scales_stride: bool,
 }
 
 /// Where the lanes of one access are.
@@ -97,7 +101,10 @@ impl BufferAddress {
         bus: &mut Bus,
         loaded: &mut Loaded,
     ) -> Executed {
-        let resource = Resource::read(wave, self.resource);
+        let mut resource = Resource::read(wave, self.resource);
+        if self.scales_stride {
+            resource.stride *= resource.stride_scale;
+        }
         if !resource.is_buffer {
             let reason = "the resource of a buffer instruction is not a buffer";
             return Err(Cause::IllegalAddress { address: resource.base, reason }.into());

@@ -10,7 +10,7 @@ use crate::sim::isa::wave::{LANES, Row, Wave, each_lane, sgpr};
 pub enum CrossLaneKind {
     Swizzle,
     Scatter,
-    Gather,
+    Gather { fetch_inactive: bool },
     Append,
     Consume,
 }
@@ -21,40 +21,59 @@ pub struct CrossLane {
     pub address: u8,
     pub data: u8,
     pub offset: u16,
+    /// The lanes that a permute reaches: on RDNA3 each half of a wave64 permutes by itself.
+    pub span: u8,
+    /// Whether M0 is added to a counter's address, as on RDNA3.
+    pub adds_m0: bool,
 }
 
 impl CrossLane {
-    /// Each half of a wave64 permutes by itself, and an inactive lane reads as zero.
+    /// An inactive lane reads as zero.
     #[inline(never)]
     pub fn execute(&self, wave: &mut Wave, lds: &mut [u8]) -> Executed {
         let counter = match self.kind {
             CrossLaneKind::Append | CrossLaneKind::Consume => self.count(wave, lds)?,
             _ => 0,
         };
+        let readable = match self.kind {
+            CrossLaneKind::Gather { fetch_inactive: true } => u64::MAX,
+            _ => wave.mask(sgpr::EXEC),
+        };
+        let read = |lane: usize| match bit(readable, lane as u32) {
+            true => wave.vgpr(lane / LANES, self.data)[lane % LANES],
+            false => 0,
+        };
+        let mut rows = [Row([counter; LANES]); 2];
         for half in 0..wave.halves() {
-            let (active, data) = (wave.active(half), wave.vgpr(half, self.data));
-            let addresses = wave.vgpr(half, self.address);
-            let named = |lane: usize| field(addresses[lane].wrapping_add(self.offset.into()), 6, 2);
-            let read = |lane: u32| if bit(active, lane) { data[lane as usize] } else { 0 };
-            let mut row = Row([counter; LANES]);
+            let (first, addresses) = (LANES * half, wave.vgpr(half, self.address));
+            let within = usize::from(self.span) - 1;
+            let named = |lane: usize| {
+                first & !within
+                    | (addresses[lane].wrapping_add(self.offset.into()) / 4) as usize & within
+            };
             match self.kind {
                 CrossLaneKind::Swizzle => {
-                    row = Row::from_fn(|lane| read(self.swizzle(lane as u32)))
+                    rows[half] =
+                        Row::from_fn(|lane| read(first + self.swizzle(lane as u32) as usize));
                 }
-                CrossLaneKind::Gather => row = Row::from_fn(|lane| read(named(lane))),
-                CrossLaneKind::Scatter => {
-                    each_lane(active, |lane| row[named(lane) as usize] = data[lane]);
-                }
+                CrossLaneKind::Gather { .. } => rows[half] = Row::from_fn(|lane| read(named(lane))),
+                CrossLaneKind::Scatter => each_lane(wave.active(half), |lane| {
+                    rows[named(lane) / LANES][named(lane) % LANES] = read(first + lane);
+                }),
                 CrossLaneKind::Append | CrossLaneKind::Consume => {}
             }
-            wave.vgpr_mut(half, self.destination).merge(&row, active, u32::MAX);
+        }
+        for (half, row) in rows[..wave.halves()].iter().enumerate() {
+            let active = wave.active(half);
+            wave.vgpr_mut(half, self.destination).merge(row, active, u32::MAX);
         }
         Ok(())
     }
 
     /// Moves a counter by the number of active lanes, and returns what it was.
     fn count(&self, wave: &Wave, lds: &mut [u8]) -> Executed<u32> {
-        let address = field(wave.sgpr(sgpr::M0), 15, 0) + u32::from(self.offset);
+        let base = if self.adds_m0 { field(wave.sgpr(sgpr::M0), 15, 0) } else { 0 };
+        let address = base + u32::from(self.offset);
         if !address.is_multiple_of(4) {
             return Err(misaligned_atomic(address.into(), 0));
         }

@@ -1,6 +1,6 @@
 //! One access by the lanes of half a wave, whichever address space serves it.
 
-use super::atomic::{Function, Update};
+use super::atomic::{Denormals, Function, Update};
 use crate::sim::bits::join;
 use crate::sim::isa::float::Mode;
 use crate::sim::isa::stop::{Cause, Fault};
@@ -23,6 +23,7 @@ pub struct AtomicAction<'a> {
     pub data: &'a [Row],
     pub second: &'a [Row],
     pub mode: Mode,
+    pub denormals: Denormals,
 }
 
 impl AtomicAction<'_> {
@@ -30,7 +31,11 @@ impl AtomicAction<'_> {
     pub fn apply(&self, old: u64, lane: usize, wide: bool, in_lds: bool) -> u64 {
         let operand = |rows: &[Row]| join(rows[0][lane], if wide { rows[1][lane] } else { 0 });
         let (data, second) = (operand(self.data), operand(self.second));
-        (self.function)(Update { old, data, second, mode: self.mode, in_lds })
+        let (mode, sum_mode) = match self.denormals {
+            Denormals::Kept => (Mode::IEEE_DEFAULT, Mode::IEEE_DEFAULT),
+            Denormals::AsInMode => (self.mode, if in_lds { self.mode } else { Mode::FLUSHING }),
+        };
+        (self.function)(Update { old, data, second, mode, sum_mode })
     }
 }
 

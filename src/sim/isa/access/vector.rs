@@ -1,6 +1,6 @@
 //! Vector memory instructions: from registers to a request, and back.
 
-use super::atomic::Function;
+use super::atomic::{Denormals, Function};
 use super::buffer::BufferAddress;
 use super::bus::{Addresses, Bus};
 use super::format::Components;
@@ -9,8 +9,8 @@ use super::request::{Action, AtomicAction, Loaded, Request};
 use super::scratch::Scratch;
 use crate::sim::bits::{field, join};
 use crate::sim::isa::host;
-use crate::sim::isa::instruction::{Part, Source};
 use crate::sim::isa::launch::Launch;
+use crate::sim::isa::operand::{Part, Source};
 use crate::sim::isa::stop::Executed;
 use crate::sim::isa::wave::{LANES, Row, Wave, lanes_where, per_lane, sgpr};
 
@@ -18,7 +18,7 @@ use crate::sim::isa::wave::{LANES, Row, Wave, lanes_where, per_lane, sgpr};
 pub enum Direction {
     Load,
     Store,
-    Atomic { function: Function, operands: u8, returns: bool },
+    Atomic { function: Function, operands: u8, returns: bool, denormals: Denormals },
 }
 
 /// What moves for each lane.
@@ -30,7 +30,7 @@ pub struct Transfer {
     /// Of one operand or of the result.
     pub registers: u8,
     pub signed: bool,
-    /// A load with GLC, which takes nothing from the caches above GL2.
+    /// A load with GLC or a wide scope, which takes nothing from the caches above GL2.
     pub coherent: bool,
     /// How much of the last register takes part.
     pub last_part: Part,
@@ -118,7 +118,7 @@ pub fn execute(
 
 impl MemoryOp {
     #[inline(always)]
-    fn access(
+    pub(super) fn access(
         &self,
         wave: &Wave,
         half: usize,
@@ -137,9 +137,9 @@ impl MemoryOp {
                 Action::Store(&high_halves)
             }
             Direction::Store => Action::Store(operand(0)),
-            Direction::Atomic { function, .. } => {
+            Direction::Atomic { function, denormals, .. } => {
                 let (data, second, mode) = (operand(0), operand(1), wave.mode);
-                Action::Atomic(AtomicAction { function, data, second, mode })
+                Action::Atomic(AtomicAction { function, data, second, mode, denormals })
             }
         };
         let request = Request { action, bytes: bytes.into(), watched: !self.transfer.coherent };

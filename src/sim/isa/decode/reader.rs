@@ -1,70 +1,45 @@
 //! Reads the fields and operands of one instruction (§4.1).
 
-use std::ops::BitOrAssign;
-
 use half::f16;
 
-use crate::sim::bits::{bit, field, ones};
+use crate::sim::bits::ones;
 use crate::sim::isa::float::Float;
-use crate::sim::isa::instruction::{Source, Type};
+use crate::sim::isa::operand::{FIRST_VGPR, Registers, Source, Type};
+use crate::sim::isa::set::Dialect;
 use crate::sim::isa::stop::Cause;
 use crate::sim::isa::wave::sgpr;
 
 /// Reads the dword at an index from the start of an instruction.
 pub type Fetch<'a> = &'a mut dyn FnMut(u64) -> Result<u32, Cause>;
 
-/// The operand code of v0.
-pub const FIRST_VGPR: u32 = 256;
 pub const LITERAL: u32 = 255;
 
 /// The inline float constants, from code 240 on. The last is the hardware's 1 / 2π.
 const FLOATS: [f64; 9] =
     [0.5, -0.5, 1.0, -1.0, 2.0, -2.0, 4.0, -4.0, f64::from_bits(0x3fc4_5f30_6dc9_c882)];
 
-/// The registers that the fields of an instruction name, a bit for each operand code.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Registers([u64; 8]);
-
-impl Registers {
-    pub const ALL: Self = Self([u64::MAX; 8]);
-
-    pub fn insert(&mut self, first: u32, count: u32) {
-        (first..first + count).for_each(|code| self.0[code as usize / 64] |= 1 << (code % 64));
-    }
-
-    #[inline(always)]
-    pub fn intersects(&self, other: &Self) -> bool {
-        self.0.iter().zip(&other.0).fold(0, |shared, (ours, theirs)| shared | ours & theirs) != 0
-    }
-
-    /// One more than the highest vector register.
-    pub fn vgpr_count(&self) -> u16 {
-        let vgprs = &self.0[FIRST_VGPR as usize / 64..];
-        let last = vgprs.iter().rposition(|&bits| bits != 0);
-        last.map_or(0, |word| 64 * word as u16 + vgprs[word].ilog2() as u16 + 1)
-    }
-}
-
-impl BitOrAssign for Registers {
-    #[inline(always)]
-    fn bitor_assign(&mut self, other: Self) {
-        self.0.iter_mut().zip(other.0).for_each(|(ours, theirs)| *ours |= theirs);
-    }
-}
-
 pub struct Reader<'a> {
     fetch: Fetch<'a>,
+    pub dialect: Dialect,
     /// The dwords of the encoding proper.
-    bits: u64,
+    bits: u128,
     dwords: u8,
     /// The literal or DPP dword that follows them.
     trailer: Option<u32>,
+    /// The registers that the fields name.
     pub named: Registers,
+    /// How many vector registers the wave must have.
+    pub vgpr_count: u16,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(fetch: Fetch<'a>) -> Self {
-        Self { fetch, bits: 0, dwords: 1, trailer: None, named: Registers::default() }
+    pub fn new(dialect: Dialect, fetch: Fetch<'a>) -> Self {
+        let named = Registers::default();
+        Self { fetch, dialect, bits: 0, dwords: 1, trailer: None, named, vgpr_count: 0 }
+    }
+
+    pub fn is_rdna4(&self) -> bool {
+        self.dialect.set.is_rdna4()
     }
 
     pub fn first_dword(&mut self) -> Result<u32, Cause> {
@@ -72,9 +47,12 @@ impl<'a> Reader<'a> {
         Ok(self.bits as u32)
     }
 
-    pub fn second_dword(&mut self) -> Result<(), Cause> {
-        self.bits |= u64::from((self.fetch)(1)?) << 32;
-        self.dwords = 2;
+    /// Reads on until the instruction has this many dwords.
+    pub fn extend_to(&mut self, dwords: u8) -> Result<(), Cause> {
+        while self.dwords < dwords {
+            self.bits |= u128::from((self.fetch)(self.dwords.into())?) << (32 * self.dwords);
+            self.dwords += 1;
+        }
         Ok(())
     }
 
@@ -87,11 +65,11 @@ impl<'a> Reader<'a> {
     }
 
     pub fn field(&self, high: u32, low: u32) -> u32 {
-        field(self.bits, high, low)
+        ((self.bits >> low) as u64 & ones(high - low + 1)) as u32
     }
 
     pub fn bit(&self, index: u32) -> bool {
-        bit(self.bits, index)
+        self.bits >> index & 1 != 0
     }
 
     pub fn illegal(&self, reason: &'static str) -> Cause {
@@ -103,8 +81,12 @@ impl<'a> Reader<'a> {
         if first + count > 256 {
             return Err(self.illegal("an operand runs past v255"));
         }
+        if count == 0 {
+            return Ok(0);
+        }
         self.named.insert(FIRST_VGPR + first, count);
-        Ok(if count == 0 { 0 } else { first as u8 })
+        self.vgpr_count = self.vgpr_count.max((first + count) as u16);
+        Ok(first as u8)
     }
 
     /// The same, from an operand code.
@@ -115,7 +97,7 @@ impl<'a> Reader<'a> {
 
     /// The first of `count` scalar registers; the hardware aligns them (§3.3.1.3).
     pub fn sgprs(&mut self, code: u32, count: u32) -> Result<u8, Cause> {
-        let first = code & !(count.min(4) - 1);
+        let first = code & !(count.next_power_of_two().min(4) - 1);
         if code > 127 || (count > 2 && first + count > sgpr::NULL.into()) {
             return Err(self.illegal("an operand runs past the scalar registers"));
         }

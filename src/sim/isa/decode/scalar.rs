@@ -1,11 +1,11 @@
 //! The scalar ALU and control formats (§15.1).
 
 use super::reader::{LITERAL, Reader};
-use crate::sim::isa::instruction::{Op, Source, Type};
+use crate::sim::isa::instruction::Op;
 use crate::sim::isa::opcodes::Encoding;
-use crate::sim::isa::scalar::{Control, ControlOp, Form, ScalarFormula, ScalarOp};
+use crate::sim::isa::operand::{Source, Type};
+use crate::sim::isa::scalar::{Control, ControlOp, Form, ScalarFormula, ScalarOp, Wait, WaitKind};
 use crate::sim::isa::stop::Cause;
-use crate::sim::isa::waits::{Wait, WaitKind};
 use crate::sim::isa::wave::sgpr;
 
 pub fn arithmetic(
@@ -55,6 +55,12 @@ pub fn control(reader: &mut Reader, encoding: Encoding, control: Control) -> Res
         Control::GetRegister => (None, Type::B32),
         Control::SetRegister { literal: true } => (Some((LITERAL, Type::B32)), Type::None),
         Control::SetRegister { literal: false } => (Some((target, Type::B32)), Type::None),
+        Control::GetBarrierState => (Some((low_byte, Type::B32)), Type::B32),
+        Control::SignalBarrier { .. } | Control::AllocateVgprs | Control::Sleep
+            if encoding == Encoding::Sop1 =>
+        {
+            (Some((low_byte, Type::B32)), Type::None)
+        }
         Control::Ask { wide } => (None, width(wide)),
         Control::MoveRelative { wide, .. } => (Some((low_byte, width(wide))), width(wide)),
         _ => (None, Type::None),

@@ -1,13 +1,16 @@
 //! The vector ALU formats (§15.3).
 
-use super::lookup;
-use super::reader::{FIRST_VGPR, LITERAL, Reader};
+use super::format::lookup;
+use super::reader::{LITERAL, Reader};
 use crate::sim::bits::{bit, field};
-use crate::sim::isa::instruction::{Op, Part, Source, Type};
-use crate::sim::isa::opcodes::{Encoding, Meaning};
+use crate::sim::isa::instruction::Op;
+use crate::sim::isa::meaning::Meaning;
+use crate::sim::isa::opcodes::Encoding;
+use crate::sim::isa::operand::{FIRST_VGPR, Part, Source, Type};
 use crate::sim::isa::stop::Cause;
 use crate::sim::isa::vector::{
-    Dpp, Form, Formula, LaneKind, LaneOp, MatrixKind, MatrixOp, Modifiers, Operand, VectorOp,
+    Dpp, Form, Formula, LaneKind, LaneOp, MatrixKind, MatrixOp, Modifiers, Operand, Selects,
+    VectorOp,
 };
 use crate::sim::isa::wave::sgpr;
 
@@ -32,6 +35,10 @@ struct Fields {
     clamp: bool,
     output_scale: u8,
     dpp: Option<Dpp>,
+    /// Whether a one-byte operand or result is the high byte of its half.
+    high_byte: bool,
+    /// Whether the destination is a scalar register.
+    uniform: bool,
 }
 
 impl Fields {
@@ -48,6 +55,8 @@ impl Fields {
             clamp: false,
             output_scale: 0,
             dpp: None,
+            high_byte: false,
+            uniform: false,
         }
     }
 
@@ -106,9 +115,12 @@ impl Fields {
     /// Moves the sources to where the formula expects them.
     fn arrange(&mut self, form: Form) {
         match form {
-            Form::Accumulate => {
-                (self.sources[2], self.high[2]) = (FIRST_VGPR + self.destination, self.high[3]);
+            Form::Accumulate | Form::WritesByte => {
+                let file = if self.uniform { 0 } else { FIRST_VGPR };
+                self.high_byte = self.high[2];
+                (self.sources[2], self.high[2]) = (file + self.destination, self.high[3]);
             }
+            Form::ReadsByte => self.high_byte = self.high[1],
             Form::LiteralFactor => {
                 (self.sources[2], self.high[2]) = (self.sources[1], self.high[1]);
                 (self.sources[1], self.high[1]) = (LITERAL, false);
@@ -181,6 +193,9 @@ impl Fields {
         match formula.form {
             Form::ReadsMask => op.flags_from = reader.mask(self.sources[2])?,
             Form::ReadsVcc => op.flags_from = Source::Sgpr(sgpr::VCC),
+            Form::ReadsByte | Form::WritesByte => {
+                op.flags_from = Source::Constant(if self.high_byte { u64::MAX } else { 0 });
+            }
             Form::SignsInNeg => op.signed = [self.neg[0], self.neg[1]],
             Form::Mixed { high } => self.high[3] = high,
             _ => {}
@@ -188,7 +203,11 @@ impl Fields {
         if self.dpp.is_some() && formula.sources[0].is_wide() {
             return Err(reader.illegal("DPP cannot move 64-bit operands"));
         }
-        op.destination = reader.vgprs(self.destination, formula.result.registers())?;
+        op.destination = match self.uniform {
+            true => reader.sgprs_written(self.destination, formula.result.registers())?,
+            false => reader.vgprs(self.destination, formula.result.registers())?,
+        };
+        op.modifiers_heed_mode = !reader.is_rdna4();
         op.part = if formula.result.bits() == 16 { Part::half(self.high[3]) } else { Part::Whole };
         op.dpp = self.dpp;
         // Float dot products ignore the output modifiers (§7.2.3.1).
@@ -199,7 +218,7 @@ impl Fields {
     }
 
     fn single(mut self, reader: &mut Reader, formula: &'static Formula) -> Result<VectorOp, Cause> {
-        if !self.is_long() {
+        if !self.is_long() && formula.form != Form::ReadsByte {
             self.split_halves(formula);
         }
         self.arrange(formula.form);
@@ -215,19 +234,46 @@ pub fn single(
     Fields::read(reader, encoding)?.single(reader, formula)
 }
 
+/// Scalar floating point, in a scalar format or in VOP3.
+pub fn uniform(
+    reader: &mut Reader,
+    encoding: Encoding,
+    formula: &'static Formula,
+    name: &str,
+) -> Result<Op, Cause> {
+    let mut fields = match encoding {
+        Encoding::Vop3 => Fields::read(reader, encoding)?,
+        _ => Fields {
+            sources: [reader.field(7, 0), reader.field(15, 8), 0],
+            ..Fields::short(encoding, 0, 0, reader.field(22, 16))
+        },
+    };
+    if fields.sources[0] >= FIRST_VGPR {
+        return Err(reader.illegal("an operand must be scalar"));
+    }
+    (fields.uniform, fields.high) = (true, [name == "s_cvt_hi_f32_f16", false, false, false]);
+    fields.arrange(formula.form);
+    Ok(Op::Uniform(Box::new(fields.build(reader, formula)?)))
+}
+
 /// VOPD, where `y` is the formula of the second operation.
 pub fn dual(reader: &mut Reader, y: &'static Formula) -> Result<Op, Cause> {
     let Some(Meaning::Vector(x)) = lookup(reader, Encoding::Vopd, reader.field(25, 22))?.meaning()
     else {
         return Err(reader.illegal("its first half cannot be dual-issued"));
     };
+    if reader.dialect.wave64 {
+        // The hardware would skip the instruction (§7.6).
+        let detail = "a dual-issue kernel was dispatched as wave64".into();
+        return Err(Cause::Rule { rule: "P9", detail });
+    }
     let x_destination = reader.field(63, 56);
     let y_destination = reader.field(55, 49) << 1 | !x_destination & 1;
     let mut half = |formula, low: u32, destination| {
         let sources = (reader.field(low + 8, low), reader.field(low + 16, low + 9));
         Fields::short(Encoding::Vopd, sources.0, sources.1, destination).single(reader, formula)
     };
-    Ok(Op::Dual(Box::new([half(x, 0, x_destination)?, half(y, 32, y_destination)?])))
+    Ok(Op::VectorPair(Box::new([half(x, 0, x_destination)?, half(y, 32, y_destination)?])))
 }
 
 /// Packed math: one 16-bit operation for each half of the destination.
@@ -282,10 +328,16 @@ pub fn lane(
             from: reader.scalar_source(a, Type::B32)?,
             lane: reader.scalar_source(b, Type::B32)?,
         },
-        LaneKind::Permute16 { across } => LaneOp::Permute16 {
+        LaneKind::Permute16 { across, per_lane } => LaneOp::Permute16 {
             to: reader.vgprs(destination, 1)?,
             from: reader.source(a, Type::B32)?,
-            selects: [reader.scalar_source(b, Type::B32)?, reader.scalar_source(c, Type::B32)?],
+            selects: match per_lane {
+                true => Selects::PerLane(reader.vgprs_only(b, 1)?),
+                false => Selects::Uniform([
+                    reader.scalar_source(b, Type::B32)?,
+                    reader.scalar_source(c, Type::B32)?,
+                ]),
+            },
             pattern: Dpp::selecting(0, fields.high[0], fields.high[1]),
             across,
         },
@@ -306,19 +358,30 @@ pub fn lane(
     })
 }
 
-/// C and D are counted as in a wave64 here; a wave32 checks the rest when it executes.
 pub fn matrix(reader: &mut Reader, kind: MatrixKind) -> Result<Op, Cause> {
     let Fields { sources: [a, b, c], destination, high, neg, abs, clamp, .. } =
         Fields::read(reader, Encoding::Vop3p)?;
-    let (factor, sum) = (kind.factor_registers(), MatrixOp::sum_registers(true).into());
+    let wave64 = reader.dialect.wave64;
+    let sums = kind.sum_registers(wave64);
+    // A sparse product adds to D, and has its indices in the place of C.
+    let (addend, indices) = match kind.is_sparse() {
+        true => {
+            (FIRST_VGPR + destination, Some((reader.vgprs_only(c, 1)?, reader.field(12, 11) as u8)))
+        }
+        false => (c, None),
+    };
     Ok(Op::Matrix(MatrixOp {
         kind,
-        factors: [reader.vgprs_only(a, factor)?, reader.vgprs_only(b, factor)?],
-        addend: match c {
-            FIRST_VGPR.. => Source::Vgpr(reader.vgprs_only(c, sum)?),
-            _ => reader.source(c, kind.sum)?,
+        factors: [
+            reader.vgprs_only(a, kind.factor_registers(0, wave64))?,
+            reader.vgprs_only(b, kind.factor_registers(1, wave64))?,
+        ],
+        addend: match addend {
+            FIRST_VGPR.. => Source::Vgpr(reader.vgprs_only(addend, sums)?),
+            _ => reader.source(addend, kind.sum)?,
         },
-        destination: reader.vgprs(destination, sum)?,
+        destination: reader.vgprs(destination, sums)?,
+        indices,
         part: if kind.sum.bits() == 16 { Part::half(high[2]) } else { Part::Whole },
         neg,
         neg_high: abs,

@@ -1,10 +1,12 @@
 //! The floating-point formats and the wave's MODE register.
 
+pub mod eight_bit;
 pub mod exact;
 
 use half::f16;
 
-use super::instruction::Type;
+use super::operand::Type;
+use super::set::InstructionSet;
 use crate::sim::bits::{bit, field, ones};
 
 /// The MODE register (§3.4.2).
@@ -25,11 +27,18 @@ impl Mode {
     pub const ROUND_TOWARD_ZERO: u32 = 0xf;
     /// Denormals are kept, and results are rounded to nearest even.
     pub const IEEE_DEFAULT: Self = Self(0xf0);
+    pub const FLUSHING: Self = Self(0);
     pub const TOWARD_ZERO: Self = Self(0xff);
 
-    pub fn from_rsrc1(rsrc1: u32) -> Self {
+    pub fn from_rsrc1(rsrc1: u32, set: InstructionSet) -> Self {
         let flag = |from, to: u32| u32::from(bit(rsrc1, from)) << to;
-        Self(field(rsrc1, 19, 12) | flag(21, 8) | flag(23, 9) | flag(26, Self::FP16_OVFL))
+        let mode = field(rsrc1, 19, 12) | flag(21, 8) | flag(23, 9) | flag(26, Self::FP16_OVFL);
+        Self(mode & Self::defined_bits(set))
+    }
+
+    /// RDNA4 has dropped DX10_CLAMP, IEEE and the exception enables (RDNA4 §3.4.3).
+    pub fn defined_bits(set: InstructionSet) -> u32 {
+        if set.is_rdna4() { 0xff | 1 << Self::FP16_OVFL | 1 << 24 | 1 << 27 } else { u32::MAX }
     }
 
     /// The bit that lets denormal inputs of this type through. The next one does so for results.
@@ -285,19 +294,31 @@ impl Float for f64 {
     }
 }
 
-/// `v_min` or `v_max`: a number wins against a NaN, except against a signalling one in IEEE mode,
-/// and -0 is below +0.
+/// How a minimum or a maximum treats a NaN.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Nans {
+    /// RDNA3 outside IEEE mode: a number wins against a NaN.
+    Lose,
+    /// RDNA3 in IEEE mode: the same, except against a signalling NaN.
+    LoseIfQuiet,
+    /// IEEE 754-2019's `minimumNumber`: a number always wins, and the result never signals.
+    LoseAndQuieten,
+    /// IEEE 754-2019's `minimum`: a NaN wins.
+    Win,
+}
+
+/// The least or the greatest of two floats, where -0 is below +0.
 #[inline(always)]
-pub fn extreme<T: Float>(a: T, b: T, greatest: bool, ieee: bool) -> T {
+pub fn extreme<T: Float>(a: T, b: T, greatest: bool, nans: Nans) -> T {
     let beyond = if greatest { a > b } else { a < b };
     let a_wins = b.not_a_number() || beyond || (a == b && a.negative() != greatest);
-    if ieee && a.is_signalling() {
-        a.quieted()
-    } else if ieee && b.is_signalling() {
-        b.quieted()
-    } else if a_wins {
-        a
-    } else {
-        b
+    match nans {
+        Nans::LoseIfQuiet | Nans::Win if a.is_signalling() => a.quieted(),
+        Nans::LoseIfQuiet | Nans::Win if b.is_signalling() => b.quieted(),
+        Nans::Win if a.not_a_number() => a,
+        Nans::Win if b.not_a_number() => b,
+        Nans::LoseAndQuieten if a.not_a_number() && b.not_a_number() => a.quieted(),
+        _ if a_wins => a,
+        _ => b,
     }
 }

@@ -1,7 +1,7 @@
-//! Scalar arithmetic (§6).
+//! Scalar integer arithmetic (§6).
 
 use crate::sim::bits::{bit, field, ones, sign_extend};
-use crate::sim::isa::instruction::{Source, Type};
+use crate::sim::isa::operand::{Source, Type};
 use crate::sim::isa::wave::{Wave, sgpr};
 
 /// The operands, zero-extended.
@@ -183,17 +183,19 @@ fn arithmetic(stem: &str, signed: bool) -> Option<Function> {
     Some(match (stem, signed) {
         ("mov" | "movk", _) => |i| i.keep_scc(i.a),
         ("cmov" | "cmovk" | "cselect", _) => |i| i.pick(i.scc),
-        ("add", false) => |i| carry(i.a + i.b),
-        ("sub", false) => |i| carry(i.a.wrapping_sub(i.b)),
-        ("addc", _) => |i| carry(i.a + i.b + u64::from(i.scc)),
-        ("subb", _) => |i| carry(i.a.wrapping_sub(i.b + u64::from(i.scc))),
-        ("add" | "addk", true) => |i| overflow(i.signed().0 + i.signed().1),
-        ("sub", true) => |i| overflow(i.signed().0 - i.signed().1),
+        ("add_nc", _) => |i| i.keep_scc(i.a.wrapping_add(i.b)),
+        ("sub_nc", _) => |i| i.keep_scc(i.a.wrapping_sub(i.b)),
+        ("add" | "add_co", false) => |i| carry(i.a + i.b),
+        ("sub" | "sub_co", false) => |i| carry(i.a.wrapping_sub(i.b)),
+        ("addc" | "add_co_ci", _) => |i| carry(i.a + i.b + u64::from(i.scc)),
+        ("subb" | "sub_co_ci", _) => |i| carry(i.a.wrapping_sub(i.b + u64::from(i.scc))),
+        ("add" | "add_co" | "addk" | "addk_co", true) => |i| overflow(i.signed().0 + i.signed().1),
+        ("sub" | "sub_co", true) => |i| overflow(i.signed().0 - i.signed().1),
         ("lshl1_add", _) => |i| carry((i.a << 1) + i.b),
         ("lshl2_add", _) => |i| carry((i.a << 2) + i.b),
         ("lshl3_add", _) => |i| carry((i.a << 3) + i.b),
         ("lshl4_add", _) => |i| carry((i.a << 4) + i.b),
-        ("mul" | "mulk", _) => |i| i.keep_scc(i.a * i.b),
+        ("mul" | "mulk", _) => |i| i.keep_scc(i.a.wrapping_mul(i.b)),
         ("mul_hi", false) => |i| i.keep_scc((i.a * i.b) >> 32),
         ("mul_hi", true) => |i| i.keep_scc((i.signed().0 * i.signed().1) as u64 >> 32),
         ("abs", _) => |i| i.nonzero(i.signed().0.unsigned_abs()),

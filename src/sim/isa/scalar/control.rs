@@ -2,9 +2,9 @@
 
 use super::hardware_registers;
 use crate::sim::bits::{bit, field};
-use crate::sim::isa::execute::{Flow, Pause, Unit};
-use crate::sim::isa::instruction::Source;
-use crate::sim::isa::opcodes::TRAP_HANDLER;
+use crate::sim::isa::barrier::Barrier;
+use crate::sim::isa::environment::Environment;
+use crate::sim::isa::operand::Source;
 use crate::sim::isa::stop::{Cause, Executed};
 use crate::sim::isa::vector::Indexing;
 use crate::sim::isa::wave::{Wave, sgpr};
@@ -16,6 +16,28 @@ const GET_DOORBELL: u16 = 0x80;
 const GET_REAL_TIME: u16 = 0x83;
 /// What a trapping wave puts above the ten bits of its doorbell id (E12).
 const ABORT_CODE: u32 = 1;
+/// The number of the work-group's barrier. RDNA4 ignores a kernel's use of any other.
+const GROUP_BARRIER: i32 = -1;
+
+pub const TRAP_HANDLER: &str = "trap handler instructions";
+
+/// Why a wave gives way.
+#[derive(Clone, Copy)]
+pub enum Pause {
+    TurnOver,
+    Sleep,
+    Barrier,
+    End,
+}
+
+/// What follows an instruction.
+#[derive(Clone, Copy)]
+pub enum Flow {
+    Next,
+    Jump(u64),
+    Pause(Pause),
+    InvalidateCode,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Condition {
@@ -38,7 +60,16 @@ pub enum Control {
     Kill,
     Halt,
     Sleep,
+    /// Signals the barrier and waits at it.
     Barrier,
+    SignalBarrier {
+        /// SCC then says whether no other wave has signalled before.
+        tells_if_first: bool,
+    },
+    WaitAtBarrier,
+    GetBarrierState,
+    /// Fails, since no wave is started with dynamic VGPRs (N3).
+    AllocateVgprs,
     InvalidateCode,
     /// Invalidates a data cache that other work-groups share, which only the hazard checks heed.
     Acquire,
@@ -68,6 +99,9 @@ impl Control {
             self,
             Self::GetPc
                 | Self::Acquire
+                | Self::SignalBarrier { .. }
+                | Self::GetBarrierState
+                | Self::AllocateVgprs
                 | Self::RoundMode
                 | Self::DenormalMode
                 | Self::GetRegister
@@ -99,8 +133,13 @@ pub fn find(name: &str) -> Option<Control> {
         "endpgm" | "endpgm_ordered_ps_done" => Control::End,
         "setkill" => Control::Kill,
         "sethalt" => Control::Halt,
-        "sleep" => Control::Sleep,
+        "sleep" | "sleep_var" => Control::Sleep,
         "barrier" => Control::Barrier,
+        "barrier_signal" => Control::SignalBarrier { tells_if_first: false },
+        "barrier_signal_isfirst" => Control::SignalBarrier { tells_if_first: true },
+        "barrier_wait" => Control::WaitAtBarrier,
+        "get_barrier_state" => Control::GetBarrierState,
+        "alloc_vgpr" => Control::AllocateVgprs,
         "icache_inv" => Control::InvalidateCode,
         "gl1_inv" | "dcache_inv" => Control::Acquire,
         "round_mode" => Control::RoundMode,
@@ -131,8 +170,18 @@ impl ControlOp {
             && field(self.immediate, 7, 0) == DEALLOCATE_VGPRS
     }
 
+    /// Only a constant can name it (RDNA4 §5.6.2).
+    fn names_group_barrier(&self) -> bool {
+        matches!(self.source, Source::Constant(number) if number as i32 == GROUP_BARRIER)
+    }
+
     #[inline(always)]
-    pub fn execute(&self, wave: &mut Wave, unit: &mut Unit) -> Executed<Flow> {
+    pub fn execute(
+        &self,
+        wave: &mut Wave,
+        barrier: &mut Barrier,
+        environment: &mut Environment,
+    ) -> Executed<Flow> {
         let immediate = u32::from(self.immediate);
         let next = wave.pc.wrapping_add(4);
         let target = Flow::Jump(next.wrapping_add_signed(4 * i64::from(self.immediate as i16)));
@@ -149,31 +198,55 @@ impl ControlOp {
             Control::Kill if bit(immediate, 0) => return Ok(Flow::Pause(Pause::End)),
             Control::Halt if bit(immediate, 0) => return Err(Cause::Halted.into()),
             Control::Sleep => return Ok(Flow::Pause(Pause::Sleep)),
-            Control::Barrier => return Ok(Flow::Pause(Pause::Barrier)),
+            Control::Barrier | Control::WaitAtBarrier => {
+                if self.control == Control::Barrier {
+                    barrier.signal();
+                } else if i32::from(self.immediate as i16) != GROUP_BARRIER {
+                    return Ok(Flow::Next);
+                }
+                barrier.wait(wave.index);
+                return Ok(Flow::Pause(Pause::Barrier));
+            }
+            Control::SignalBarrier { tells_if_first } => {
+                let first = self.names_group_barrier() && barrier.signal();
+                if tells_if_first {
+                    wave.set_scc(first);
+                }
+            }
+            Control::GetBarrierState => {
+                let state = if self.names_group_barrier() { barrier.state() } else { 0 };
+                wave.set_sgpr(self.destination, state.into(), false);
+            }
+            Control::AllocateVgprs => wave.set_scc(false),
             Control::InvalidateCode => return Ok(Flow::InvalidateCode),
             Control::Branch(_) | Control::Kill | Control::Halt => {}
-            Control::Acquire => unit.bus.note_fence(),
+            Control::Acquire => environment.bus.note_fence(),
             Control::GetPc => wave.set_sgpr(self.destination, next, true),
             Control::RoundMode => wave.mode.0 = wave.mode.0 & !0xf | immediate & 0xf,
             Control::DenormalMode => wave.mode.0 = wave.mode.0 & !0xf0 | (immediate & 0xf) << 4,
             Control::GetRegister => {
-                let value = hardware_registers::read(self.immediate, wave, unit);
+                let value = hardware_registers::read(self.immediate, wave, environment);
                 wave.set_sgpr(self.destination, value.into(), false);
             }
             Control::SetRegister { .. } => {
                 let value = wave.scalar(self.source, false) as u32;
-                hardware_registers::write(self.immediate, value, wave);
+                hardware_registers::write(
+                    self.immediate,
+                    value,
+                    wave,
+                    environment.launch.dialect.set,
+                );
             }
             Control::Send { halt } => {
                 if !self.deallocates_vgprs() {
-                    send(field(immediate, 7, 0), wave, unit)?;
+                    send(field(immediate, 7, 0), wave, environment)?;
                 }
                 if halt {
                     return Err(Cause::Halted.into());
                 }
             }
             Control::Ask { wide } => {
-                wave.set_sgpr(self.destination, answer(self.immediate, unit)?, wide);
+                wave.set_sgpr(self.destination, answer(self.immediate, environment)?, wide);
             }
             Control::MoveRelative { wide, indexing } => self.move_relative(wave, wide, indexing),
         }
@@ -210,7 +283,7 @@ fn holds(condition: Condition, wave: &Wave) -> bool {
     }
 }
 
-fn send(message: u32, wave: &Wave, unit: &mut Unit) -> Result<(), Cause> {
+fn send(message: u32, wave: &Wave, environment: &mut Environment) -> Result<(), Cause> {
     if message != INTERRUPT {
         return Err(Cause::Refused { family: "graphics messages" });
     }
@@ -218,14 +291,14 @@ fn send(message: u32, wave: &Wave, unit: &mut Unit) -> Result<(), Cause> {
     if message >> 10 == ABORT_CODE {
         return Err(Cause::Abort { message });
     }
-    unit.interrupts.push_back(message);
+    environment.interrupts.push_back(message);
     Ok(())
 }
 
-fn answer(message: u16, unit: &Unit) -> Result<u64, Cause> {
+fn answer(message: u16, environment: &Environment) -> Result<u64, Cause> {
     match message {
-        GET_DOORBELL => Ok(unit.launch.registers.doorbell_id.into()),
-        GET_REAL_TIME => Ok((unit.clock)()),
+        GET_DOORBELL => Ok(environment.launch.registers.doorbell_id.into()),
+        GET_REAL_TIME => Ok((environment.clock)()),
         _ => Err(Cause::Refused { family: TRAP_HANDLER }),
     }
 }

@@ -1,72 +1,110 @@
-//! `s_getreg` and `s_setreg` (§3.4).
+//! `s_getreg` and `s_setreg` (§3.4 of both manuals).
 
 use crate::sim::bits::{bit, field, ones};
-use crate::sim::isa::execute::Unit;
+use crate::sim::isa::environment::Environment;
+use crate::sim::isa::float::Mode;
+use crate::sim::isa::launch::Launch;
+use crate::sim::isa::set::InstructionSet;
 use crate::sim::isa::wave::{Wave, sgpr};
 
-const MODE: u32 = 1;
-const STATUS: u32 = 2;
-const TRAPSTS: u32 = 3;
-const SH_MEM_BASES: u32 = 15;
-const FLAT_SCRATCH_LO: u32 = 20;
-const FLAT_SCRATCH_HI: u32 = 21;
-const HW_ID1: u32 = 23;
-const SHADER_CYCLES: u32 = 29;
+/// The registers that say something about a virtual wave.
+enum Register {
+    Mode,
+    Status,
+    /// What RDNA4 has split off from STATUS.
+    PrivateState,
+    ExceptionFlags,
+    ApertureBases,
+    ScratchBase {
+        high: bool,
+    },
+    Position,
+    /// These bits of the count of shader cycles.
+    Cycles(u32, u32),
+}
+
+impl Register {
+    fn numbered(number: u32, set: InstructionSet) -> Option<Self> {
+        Some(match (number, set.is_rdna4()) {
+            (1, _) => Self::Mode,
+            (2, _) => Self::Status,
+            (3, false) | (18, true) => Self::ExceptionFlags,
+            (4, true) => Self::PrivateState,
+            (15, false) => Self::ApertureBases,
+            (20 | 21, _) => Self::ScratchBase { high: number == 21 },
+            (23, _) => Self::Position,
+            (29, false) => Self::Cycles(19, 0),
+            (29, true) => Self::Cycles(31, 0),
+            (30, true) => Self::Cycles(59, 32),
+            _ => return None,
+        })
+    }
+}
 
 /// Shader cycles in one tick of the 100 MHz clock, at 2.5 GHz.
 const CYCLES_PER_TICK: u64 = 25;
 
 /// The register, the first bit and the mask of the bits that an instruction selects.
-fn selection(selector: u16) -> (u32, u32, u32) {
-    let first = field(selector, 10, 6);
-    (field(selector, 5, 0), first, (ones(field(selector, 15, 11) + 1) << first) as u32)
+fn selection(selector: u16, set: InstructionSet) -> Option<(Register, u32, u32)> {
+    let (register, first) =
+        (Register::numbered(field(selector, 5, 0), set)?, field(selector, 10, 6));
+    Some((register, first, (ones(field(selector, 15, 11) + 1) << first) as u32))
 }
 
-/// Registers that say nothing about a virtual wave read as zero.
-pub fn read(selector: u16, wave: &Wave, unit: &Unit) -> u32 {
-    let (register, first, mask) = selection(selector);
-    let registers = &unit.launch.registers;
+/// The other registers read as zero.
+pub fn read(selector: u16, wave: &Wave, environment: &Environment) -> u32 {
+    let launch = environment.launch;
+    let Some((register, first, mask)) = selection(selector, launch.dialect.set) else { return 0 };
     let value = match register {
-        MODE => wave.mode.0,
-        STATUS => status(wave, unit),
-        TRAPSTS => wave.trap_status,
-        SH_MEM_BASES => {
-            field(registers.shared_aperture, 63, 48) << 16
-                | field(registers.private_aperture, 63, 48)
+        Register::Mode => wave.mode.0,
+        Register::Status => status(wave, launch),
+        Register::PrivateState => flags([(9, wave.scc()), (18, launch.scratch_bytes != 0)]),
+        Register::ExceptionFlags => wave.trap_status,
+        Register::ApertureBases => {
+            field(launch.registers.shared_aperture, 63, 48) << 16
+                | field(launch.registers.private_aperture, 63, 48)
         }
-        FLAT_SCRATCH_LO => field(unit.launch.scratch_of(wave.slot), 31, 0),
-        FLAT_SCRATCH_HI => field(unit.launch.scratch_of(wave.slot), 63, 32),
-        HW_ID1 => position(wave.slot),
-        SHADER_CYCLES => field((unit.clock)().wrapping_mul(CYCLES_PER_TICK), 19, 0),
-        _ => 0,
+        Register::ScratchBase { high } => {
+            (launch.scratch_of(wave.slot) >> (32 * u32::from(high))) as u32
+        }
+        Register::Position => position(wave.slot),
+        Register::Cycles(high, low) => {
+            field((environment.clock)().wrapping_mul(CYCLES_PER_TICK), high, low)
+        }
     };
     (value & mask) >> first
 }
 
 /// Writes to the other registers are for trap handlers, and are ignored.
-pub fn write(selector: u16, value: u32, wave: &mut Wave) {
-    let (register, first, mask) = selection(selector);
-    let target = match register {
-        MODE => &mut wave.mode.0,
-        TRAPSTS => &mut wave.trap_status,
+pub fn write(selector: u16, value: u32, wave: &mut Wave, set: InstructionSet) {
+    let (target, first, mask) = match selection(selector, set) {
+        Some((Register::Mode, first, mask)) => {
+            (&mut wave.mode.0, first, mask & Mode::defined_bits(set))
+        }
+        Some((Register::ExceptionFlags, first, mask)) => (&mut wave.trap_status, first, mask),
         _ => return,
     };
     *target = *target & !mask | value << first & mask;
 }
 
-fn status(wave: &Wave, unit: &Unit) -> u32 {
-    let privileged = bit(unit.launch.registers.rsrc1, 20);
+fn status(wave: &Wave, launch: &Launch) -> u32 {
+    let privileged = bit(launch.registers.rsrc1, 20);
     let valid = true;
-    let flags = [
-        (0, wave.scc()),
+    let common = flags([
         (5, privileged),
         (9, wave.mask(sgpr::EXEC) == 0),
         (10, wave.mask(sgpr::VCC) == 0),
-        (11, unit.launch.group_waves > 1),
+        (11, launch.group_waves > 1),
         (16, valid),
-        (29, unit.launch.scratch_bytes != 0),
-    ];
-    flags.into_iter().map(|(index, set)| u32::from(set) << index).sum()
+    ]);
+    match launch.dialect.set.is_rdna4() {
+        true => common | flags([(29, wave.wave64)]),
+        false => common | flags([(0, wave.scc()), (29, launch.scratch_bytes != 0)]),
+    }
+}
+
+fn flags<const N: usize>(bits: [(u32, bool); N]) -> u32 {
+    bits.into_iter().map(|(index, set)| u32::from(set) << index).sum()
 }
 
 /// A place on the chip that no other resident wave has: 16 waves to a SIMD, 4 SIMDs to a

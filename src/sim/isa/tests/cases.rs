@@ -8,11 +8,14 @@
 //!   `a,b,c` fills successive lanes or dwords. One value fills all lanes, and `a+b` does so with
 //!   a step of `b`.
 //! - `wave64` among the inputs sets the wave's size. `!text` expects an error that says so.
+//! - A case runs on RDNA3 and on RDNA4, unless its inputs name the instruction sets: `rdna3`,
+//!   `rdna35` or `rdna4`.
 
 use half::f16;
 
 use super::machine::Machine;
 use crate::sim::bits::ones;
+use crate::sim::isa::InstructionSet::{self, Rdna3, Rdna4, Rdna35};
 use crate::sim::isa::wave::{LANES, sgpr};
 
 fn number(text: &str) -> u64 {
@@ -75,7 +78,9 @@ impl Place {
             Self::Sgpr { first, wide } => machine.wave.set_sgpr(first, value, wide),
             Self::Mode => machine.wave.mode.0 = value as u32,
             Self::Memory(address) => machine.pages.write(address, &[value as u32]),
-            Self::Lds(at) => machine.lds[at..at + 4].copy_from_slice(&value.to_le_bytes()[..4]),
+            Self::Lds(at) => {
+                machine.shared.lds[at..at + 4].copy_from_slice(&value.to_le_bytes()[..4])
+            }
         }
     }
 
@@ -85,7 +90,9 @@ impl Place {
             Self::Sgpr { first, .. } => machine.wave.sgpr_pair(first) & ones(self.bits()),
             Self::Mode => machine.wave.mode.0.into(),
             Self::Memory(address) => machine.pages.read(address, 1)[0].into(),
-            Self::Lds(at) => u32::from_le_bytes(*machine.lds[at..].first_chunk().unwrap()).into(),
+            Self::Lds(at) => {
+                u32::from_le_bytes(*machine.shared.lds[at..].first_chunk().unwrap()).into()
+            }
         }
     }
 }
@@ -109,12 +116,22 @@ fn assignments(list: &str, wave64: bool) -> Vec<(Place, u64)> {
     all
 }
 
-fn check(case: &str) -> Result<(), String> {
+fn instruction_sets(case: &str) -> Vec<InstructionSet> {
+    let named = case.split(' ').filter_map(|word| match word {
+        "rdna3" => Some(Rdna3),
+        "rdna35" => Some(Rdna35),
+        "rdna4" => Some(Rdna4),
+        _ => None,
+    });
+    Some(named.collect::<Vec<_>>()).filter(|sets| !sets.is_empty()).unwrap_or(vec![Rdna3, Rdna4])
+}
+
+fn check(case: &str, set: InstructionSet) -> Result<(), String> {
     let [code, inputs, expected] = case.split(" | ").collect::<Vec<_>>()[..] else {
         return Err("a case has three parts".into());
     };
     let wave64 = inputs.contains("wave64");
-    let mut machine = Machine::new(code, wave64);
+    let mut machine = Machine::new(set, code, wave64);
     for (place, value) in assignments(inputs, wave64) {
         place.set(&mut machine, value);
     }
@@ -147,7 +164,10 @@ fn check_all(file: &str) {
     let file = file.replace("\n|", " |");
     let cases = file.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
     let failures: Vec<_> = cases
-        .filter_map(|case| check(case).err().map(|why| format!("{case}\n    {why}")))
+        .flat_map(|case| instruction_sets(case).into_iter().map(move |set| (case, set)))
+        .filter_map(|(case, set)| {
+            check(case, set).err().map(|why| format!("{case}\n    {set:?}: {why}"))
+        })
         .collect();
     assert!(failures.is_empty(), "\n{}", failures.join("\n"));
 }
@@ -175,4 +195,14 @@ fn packed_and_cross_lane_instructions() {
 #[test]
 fn memory_instructions() {
     check_all(include_str!("cases/memory.txt"));
+}
+
+#[test]
+fn scalar_float_instructions() {
+    check_all(include_str!("cases/scalar_float.txt"));
+}
+
+#[test]
+fn eight_bit_float_instructions() {
+    check_all(include_str!("cases/eight_bit.txt"));
 }

@@ -4,7 +4,9 @@ use std::time::{Duration, Instant};
 
 use super::machine::{CLOCK, CODE, DATA, Pages, assemble, dispatch};
 use crate::sim::isa::stop::Site;
-use crate::sim::isa::{Access, Cause, Dispatch, GroupSize, Interpreter, PageFault, Progress, Stop};
+use crate::sim::isa::{
+    Access, Cause, Dispatch, GroupSize, InstructionSet, Interpreter, PageFault, Progress, Stop,
+};
 
 fn slice(interpreter: &mut Interpreter, pages: &Pages) -> Result<Progress, Box<Stop>> {
     interpreter.run(pages, &|| CLOCK)
@@ -19,7 +21,8 @@ pub fn finish(interpreter: &mut Interpreter, pages: &Pages) -> Result<(), Box<St
 }
 
 fn run(source: &str, registers: &Dispatch) -> Result<Pages, Box<Stop>> {
-    let (pages, mut interpreter) = (Pages::with_code(source), Interpreter::default());
+    let (pages, mut interpreter) =
+        (Pages::with_code_for(registers.instruction_set, source), Interpreter::default());
     interpreter.start(registers, &pages)?;
     finish(&mut interpreter, &pages)?;
     Ok(pages)
@@ -65,6 +68,24 @@ fn system_sgprs_follow_the_declared_user_count() {
     assert_eq!(run(source, &registers).unwrap().read(DATA, 2), [2, 2 << 20 | 3]);
 }
 
+fn on_rdna4(registers: Dispatch) -> Dispatch {
+    Dispatch { instruction_set: InstructionSet::Rdna4, ..registers }
+}
+
+#[test]
+fn rdna4_has_the_ids_in_the_trap_registers() {
+    let source = "v_mov_b32 v1, 0; v_mov_b32 v4, ttmp9; v_mov_b32 v5, ttmp7; v_mov_b32 v6, ttmp8;
+        v_mov_b32 v7, s2; global_store_b128 v1, v[4:7], s[0:1]";
+    let stored = |enabled: u32| {
+        let rsrc2 = enabled << 7 | 2 << 1;
+        let registers = Dispatch { rsrc2, start: [70_000, 2, 3], ..dispatch(1, 96) };
+        run(source, &on_rdna4(registers)).unwrap().read(DATA, 4)
+    };
+    assert_eq!(stored(0b1111), [70_000, 3 << 16 | 2, 1 << 30 | 2 << 25, 3]);
+    assert_eq!(stored(0b0011), [70_000, 2, 1 << 30 | 2 << 25, 0]);
+    assert_eq!(stored(0b0000), [70_000, 0, 2 << 25, 0]);
+}
+
 #[test]
 fn flat_apertures_come_from_the_dispatch() {
     let source = "s_mov_b64 s[4:5], src_shared_base; s_mov_b64 s[6:7], src_private_limit;
@@ -82,6 +103,43 @@ fn a_barrier_holds_waves_until_the_others_arrive_or_end() {
         v_xor_b32 v2, 0xfc, v1; ds_load_b32 v2, v2; global_store_b32 v1, v2, s[0:1]";
     let reversed: Vec<u32> = (0..64).rev().collect();
     assert_eq!(run(source, &dispatch(1, 96)).unwrap().read(DATA, 64), reversed);
+}
+
+#[test]
+fn a_split_barrier_holds_a_wave_at_its_wait_until_the_others_have_signalled() {
+    // As above, but twice, so that each wave gets its own ids back.
+    let source = "v_cmp_gt_u32 vcc_lo, 64, v0; s_cbranch_vccnz 1; s_endpgm;
+        v_lshlrev_b32 v1, 2, v0; ds_store_b32 v1, v0; s_barrier_signal -1;
+        v_xor_b32 v2, 0xfc, v1; s_barrier_wait -1; ds_load_b32 v3, v2;
+        ds_store_b32 v1, v3 offset:256; s_barrier_signal -1; s_barrier_wait -1;
+        ds_load_b32 v3, v2 offset:256; global_store_b32 v1, v3, s[0:1]";
+    let pages = run(source, &on_rdna4(dispatch(1, 96))).unwrap();
+    assert_eq!(pages.read(DATA, 64), (0..64).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_signal_does_not_wait_and_tells_who_was_first() {
+    let source = "s_barrier_signal_isfirst -1; s_get_barrier_state s4, -1; s_barrier_wait -1;
+        v_mov_b32 v2, src_scc; v_mov_b32 v3, s4; v_lshrrev_b32 v1, 5, v0; v_lshlrev_b32 v1, 3, v1;
+        global_store_b64 v1, v[2:3], s[0:1]";
+    let pages = run(source, &on_rdna4(dispatch(1, 96))).unwrap();
+    assert_eq!(pages.read(DATA, 6), [1, 0x1_0031, 0, 0x2_0031, 0, 0x31]);
+}
+
+#[test]
+fn a_wait_at_a_barrier_that_nobody_signals_is_named() {
+    assert_eq!(broken_rule("s_barrier_wait -1", &on_rdna4(dispatch(1, 64))), "N16");
+    assert!(run("s_barrier_wait -1", &on_rdna4(dispatch(1, 32))).is_ok());
+}
+
+#[test]
+fn rdna4_has_wider_fields_for_the_prefetch_and_the_scratch_of_a_wave() {
+    let prefetch = Dispatch { rsrc3: 64 << 4, ..dispatch(1, 1) };
+    let scratch = Dispatch { rsrc2: 1, tmpring_size: 1 << 27 | 32 << 12 | 2, ..dispatch(1, 1) };
+    for (rule, registers) in [("L10", prefetch), ("P11", scratch)] {
+        assert!(run("s_endpgm", &registers).is_ok());
+        assert_eq!(broken_rule("s_endpgm", &on_rdna4(registers)), rule);
+    }
 }
 
 #[test]
@@ -137,7 +195,7 @@ fn changed_code_runs_only_after_an_invalidate() {
         pages.read(DATA, 1)[0]
     };
     assert_eq!(result(&mut interpreter), 1);
-    pages.write(CODE, &assemble("v_mov_b32 v2, 16")[..1]);
+    pages.write(CODE, &assemble(InstructionSet::Rdna3, "v_mov_b32 v2, 16")[..1]);
     assert_eq!(result(&mut interpreter), 1);
     interpreter.invalidate_code();
     assert_eq!(result(&mut interpreter), 16);

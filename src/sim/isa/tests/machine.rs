@@ -5,12 +5,16 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use crate::sim::isa::access::Bus;
+use crate::sim::isa::barrier::Barrier;
 use crate::sim::isa::code::Code;
-use crate::sim::isa::execute::{Pause, Unit, Workspace};
+use crate::sim::isa::environment::Environment;
+use crate::sim::isa::execute::{Shared, Unit, Workspace};
 use crate::sim::isa::launch::Launch;
+use crate::sim::isa::scalar::Pause;
 use crate::sim::isa::stop::Executed;
+use crate::sim::isa::waits::Counters;
 use crate::sim::isa::wave::{LANES, Row, Wave, sgpr};
-use crate::sim::isa::{Access, Dispatch, GroupSize, Memory, PageFault, Window};
+use crate::sim::isa::{Access, Dispatch, GroupSize, InstructionSet, Memory, PageFault, Window};
 
 /// One page that can be read and executed.
 pub const CODE: u64 = 0x1000;
@@ -29,10 +33,14 @@ pub struct Pages(HashMap<u64, Box<Page>>);
 
 impl Pages {
     pub fn with_code(source: &str) -> Self {
+        Self::with_code_for(InstructionSet::Rdna3, source)
+    }
+
+    pub fn with_code_for(set: InstructionSet, source: &str) -> Self {
         let starts = [DATA, SCRATCH].into_iter().flat_map(|at| (at..at + 0x4000).step_by(4096));
         let blank = |start| (start, Box::new(Page([const { AtomicU32::new(0) }; 1024])));
         let pages = Self(starts.chain([CODE]).map(blank).collect());
-        pages.write(CODE, &assemble(source));
+        pages.write(CODE, &assemble(set, source));
         pages
     }
 
@@ -71,11 +79,12 @@ pub fn listing(file: &str) -> impl Iterator<Item = (Vec<u32>, &str)> {
 }
 
 /// The machine code of instructions that are separated by semicolons, and of `s_endpgm`.
-pub fn assemble(source: &str) -> Vec<u32> {
-    static KNOWN: LazyLock<HashMap<&str, Vec<u32>>> = LazyLock::new(|| {
-        listing(include_str!("encodings.txt")).map(|(code, text)| (text, code)).collect()
+pub fn assemble(set: InstructionSet, source: &str) -> Vec<u32> {
+    static KNOWN: LazyLock<[HashMap<&str, Vec<u32>>; 2]> = LazyLock::new(|| {
+        let files = [include_str!("encodings/gfx11.txt"), include_str!("encodings/gfx12.txt")];
+        files.map(|file| listing(file).map(|(code, text)| (text, code)).collect())
     });
-    let lookup = |text: &str| match KNOWN.get(text.trim()) {
+    let lookup = |text: &str| match KNOWN[usize::from(set.is_rdna4())].get(text.trim()) {
         Some(code) => code.clone(),
         None => panic!("run tools/assemble_isa_tests.py to assemble `{text}`"),
     };
@@ -110,16 +119,19 @@ pub fn dispatch(groups: u32, items: u16) -> Dispatch {
 /// One wave with scratch, whose registers a test sets and reads directly.
 pub struct Machine {
     pub wave: Wave,
-    pub lds: Vec<u8>,
+    pub shared: Shared,
+    counters: Counters,
     pub pages: Pages,
     launch: Launch,
     code: Code,
 }
 
 impl Machine {
-    pub fn new(source: &str, wave64: bool) -> Self {
-        let pages = Pages::with_code(source);
-        let mut registers = dispatch(1, 32);
+    pub fn new(set: InstructionSet, source: &str, wave64: bool) -> Self {
+        let pages = Pages::with_code_for(set, source);
+        let mut registers = Dispatch { instruction_set: set, wave32: !wave64, ..dispatch(1, 32) };
+        // All 256 registers, in either size of wave.
+        registers.rsrc1 |= 0x3f;
         registers.rsrc2 |= 1;
         registers.check_waits = true;
         let launch = Launch::new(&registers, &pages).unwrap();
@@ -127,21 +139,25 @@ impl Machine {
         let mut wave = Wave { mode: launch.mode, wave64, vgprs, ..Wave::default() };
         wave.sgprs[..sgpr::NULL.into()].fill(UNSET);
         wave.set_sgpr(sgpr::EXEC, u64::MAX, wave64);
-        Self { wave, lds: vec![0; launch.lds_bytes], pages, launch, code: Code::default() }
+        let shared = Shared { lds: vec![0; launch.lds_bytes], barrier: Barrier::new(1) };
+        Self { wave, shared, counters: Counters::default(), pages, launch, code: Code::default() }
     }
 
     /// Runs the code from its start, and says whether it ended within a turn.
     pub fn run(&mut self) -> Executed<bool> {
         let mut unit = Unit {
-            launch: &self.launch,
-            bus: &mut Bus::new(&self.pages),
-            clock: &|| CLOCK,
+            environment: Environment {
+                launch: &self.launch,
+                bus: &mut Bus::new(&self.pages),
+                clock: &|| CLOCK,
+                interrupts: &mut VecDeque::new(),
+            },
             workspace: &mut Workspace::default(),
-            interrupts: &mut VecDeque::new(),
             instructions: 0,
         };
         self.wave.pc = CODE;
-        Ok(matches!(unit.run(&mut self.wave, &mut self.lds, &mut self.code, 1000)?, Pause::End))
+        let Self { wave, counters, shared, code, .. } = self;
+        Ok(matches!(unit.run(wave, counters, shared, code, 1000)?, Pause::End))
     }
 
     /// One lane of `dwords` consecutive vector registers.

@@ -1,9 +1,10 @@
-//! Tests of the interpreter alone. Their assembly is looked up in encodings.txt, which
+//! Tests of the interpreter alone. Their assembly is looked up in encodings/, which
 //! tools/assemble_isa_tests.py keeps up to date, so that they run without LLVM.
 
 mod cases;
 mod decoding;
 mod dispatches;
 mod machine;
+mod matrices;
 mod numerics;
 mod waits;

@@ -1,8 +1,10 @@
 //! Arithmetic that is checked on many values against an independent calculation.
 
-use half::{bf16, f16};
+use half::f16;
 
 use super::machine::Machine;
+use crate::sim::isa::InstructionSet;
+use crate::sim::isa::float::eight_bit::EightBit;
 use crate::sim::isa::float::{Float, Lane, Mode, exact};
 use crate::sim::isa::wave::LANES;
 use crate::sim::random::Random;
@@ -37,7 +39,7 @@ fn assert_same<T: Float>(found: T, expected: T, operands: &[T]) {
 
 /// `source` divides v0 by v2 into v4.
 fn check_division<T: Float + std::ops::Div<Output = T>>(source: &str) {
-    let (mut machine, mut random) = (Machine::new(source, false), Random(2));
+    let (mut machine, mut random) = (Machine::new(InstructionSet::Rdna3, source, false), Random(2));
     let dwords = T::TYPE.registers() as u8;
     for _ in 0..20_000 {
         let pairs = [(); LANES].map(|()| [(); 2].map(|()| awkward::<T>(&mut random)));
@@ -102,75 +104,33 @@ fn software_rounding_agrees_with_the_host() {
     check_rounding::<f64>();
 }
 
-/// How a matrix instruction holds small whole numbers.
-struct Layout {
-    factor_bits: usize,
-    factor: fn(i32) -> u64,
-    sum: fn(i32) -> u64,
-}
-
-/// `source` multiplies v0.. by v8.. and adds v16.. into v24...
-fn check_product(source: &str, layout: &Layout, wave64: bool) {
-    let mut random = Random(4);
-    let [a, b, c] =
-        [(); 3].map(|()| [(); 16].map(|()| [(); 16].map(|()| random.next() as i32 % 4)));
-    let mut machine = Machine::new(source, wave64);
-    let (lane_rows, per_register) = (if wave64 { 4 } else { 2 }, 32 / layout.factor_bits);
-    let pack = |element: &dyn Fn(usize) -> i32, register: usize| {
-        let placed =
-            |i| (layout.factor)(element(register * per_register + i)) << (i * layout.factor_bits);
-        (0..per_register).map(placed).sum()
-    };
-    for lane in 0..16 * lane_rows {
-        for register in 0..16 / per_register {
-            machine.set(register as u8, 1, lane, pack(&|k| a[lane % 16][k], register));
-            machine.set(8 + register as u8, 1, lane, pack(&|k| b[k][lane % 16], register));
-        }
-    }
-    let cells = (0..256).map(|index| (index / 16, index % 16));
-    let place = |row: usize, column| ((row / lane_rows) as u8, row % lane_rows * 16 + column);
-    for (row, column) in cells.clone() {
-        let (register, lane) = place(row, column);
-        machine.set(16 + register, 1, lane, (layout.sum)(c[row][column]));
-    }
-    assert!(machine.run().unwrap());
-    for (row, column) in cells {
-        let sum = c[row][column] + (0..16).map(|k| a[row][k] * b[k][column]).sum::<i32>();
-        let (register, lane) = place(row, column);
-        let found = machine.get(24 + register, 1, lane);
-        assert_eq!(found, (layout.sum)(sum), "{source}: row {row}, column {column}");
-    }
-}
-
 #[test]
-fn matrix_products_have_the_layout_of_both_wave_sizes() {
-    let half: fn(i32) -> u64 = |n| f16::from_f32(n as f32).raw();
-    let brain: fn(i32) -> u64 = |n| bf16::from_f32(n as f32).raw();
-    let single: fn(i32) -> u64 = |n| (n as f32).raw();
-    let layout = |factor_bits, factor, sum| Layout { factor_bits, factor, sum };
-    // The half of a register that a 16-bit sum does not use keeps what it held.
-    let cases = [
-        ("v_wmma_f32_16x16x16_f16 v[24:31], v[0:7], v[8:15], v[16:23]", layout(16, half, single)),
-        ("v_wmma_f32_16x16x16_bf16 v[24:31], v[0:7], v[8:15], v[16:23]", layout(16, brain, single)),
-        (
-            "v_wmma_f16_16x16x16_f16 v[24:31], v[0:7], v[8:15], v[16:23] op_sel:[0,0,1]",
-            layout(16, half, |n| f16::from_f32(n as f32).raw() << 16 | 0xcccc),
-        ),
-        (
-            "v_wmma_bf16_16x16x16_bf16 v[24:31], v[0:7], v[8:15], v[16:23]",
-            layout(16, brain, |n| bf16::from_f32(n as f32).raw() | 0xcccc_0000),
-        ),
-        (
-            "v_wmma_i32_16x16x16_iu8 v[24:31], v[0:3], v[8:11], v[16:23] neg_lo:[1,1,0]",
-            layout(8, |n| n.raw() & 0xff, i32::raw),
-        ),
-        (
-            "v_wmma_i32_16x16x16_iu4 v[24:31], v[0:1], v[8:9], v[16:23] neg_lo:[1,1,0]",
-            layout(4, |n| n.raw() & 0xf, i32::raw),
-        ),
-    ];
-    for (source, layout) in &cases {
-        check_product(source, layout, false);
-        check_product(source, layout, true);
+fn eight_bit_floats_have_their_values_and_round_to_the_nearest_even_one() {
+    let e4m3 = |code: u8| match (i32::from(code >> 3), f32::from(code & 7)) {
+        (0, mantissa) => mantissa / 512.0,
+        (exponent, mantissa) => (8.0 + mantissa) * 2f32.powi(exponent - 10),
+    };
+    let e5m2 = |code: u8| f16::from_bits(u16::from(code) << 8).to_f32();
+    let formats: [(_, u8, &dyn Fn(u8) -> f32); 2] =
+        [(EightBit::Fp8, 0x7e, &e4m3), (EightBit::Bf8, 0x7b, &e5m2)];
+    for (format, largest, value) in formats {
+        for code in 0..=largest {
+            assert_eq!(
+                [code, code | 0x80].map(|it| format.widen(it).raw()),
+                [value(code).raw(), (-value(code)).raw()]
+            );
+            assert_eq!(format.stochastic(value(code), u32::MAX, false), code);
+        }
+        for code in 0..largest {
+            let middle = (value(code) + value(code + 1)) / 2.0;
+            let around = [middle.next_down(), middle, middle.next_up()];
+            assert_eq!(
+                around.map(|it| format.nearest(it, false)),
+                [code, code + code % 2, code + 1]
+            );
+            let by_chance =
+                [0x7fff_ffff, 0x8000_0000].map(|it| format.stochastic(-middle, it, false));
+            assert_eq!(by_chance, [0x80 | code, 0x81 + code]);
+        }
     }
 }

@@ -1,10 +1,10 @@
-//! The check for a missing `s_waitcnt`.
+//! The check for a missing wait.
 
 use super::dispatches::finish;
 use super::machine::{CODE, DATA, Pages, dispatch};
-use crate::sim::isa::{Cause, Dispatch, Interpreter};
+use crate::sim::isa::{Cause, Dispatch, InstructionSet, Interpreter};
 
-/// What cases/waits.txt promises its cases.
+/// What the files of cases are promised.
 const PROLOGUE: &str = "v_mov_b32 v1, 0; v_mov_b32 v20, s0; v_mov_b32 v21, s1;
     s_mov_b64 s[12:13], s[0:1]; s_mov_b32 s14, 64; s_mov_b32 s15, 0x31004000;
     s_mov_b64 s[16:17], src_shared_base; v_mov_b32 v22, s16; v_mov_b32 v23, s17";
@@ -30,14 +30,18 @@ fn take_finding(interpreter: &mut Interpreter) -> Option<String> {
 
 #[test]
 fn each_case_has_the_finding_that_it_lists() {
-    let lines = include_str!("cases/waits.txt").lines();
-    let cases: Vec<_> = lines.filter(|line| line.starts_with(char::is_alphabetic)).collect();
-    assert!(cases.len() > 70);
+    check_cases(InstructionSet::Rdna3, include_str!("cases/waits.txt"));
+    check_cases(InstructionSet::Rdna4, include_str!("cases/waits_rdna4.txt"));
+}
+
+fn check_cases(set: InstructionSet, file: &str) {
+    let cases: Vec<_> = file.lines().filter(|line| line.starts_with(char::is_alphabetic)).collect();
+    assert!(cases.len() > 30);
     for case in cases {
         let (source, expected) = case.split_once(" | ").unwrap();
         let wave32 = !expected.starts_with("wave64: ");
-        let pages = Pages::with_code(&format!("{PROLOGUE}; {source}"));
-        let registers = Dispatch { wave32, ..checked(1, 64) };
+        let pages = Pages::with_code_for(set, &format!("{PROLOGUE}; {source}"));
+        let registers = Dispatch { wave32, instruction_set: set, ..checked(1, 64) };
         let found = finding(&mut Interpreter::default(), &pages, &registers);
         let found = found.as_deref().unwrap_or("fine");
         assert!(found.starts_with(expected.trim_start_matches("wave64: ")), "{case}\n{found}");

@@ -6,7 +6,7 @@
 use super::float::fused;
 use super::formula::{Context, Form, Formula, formula};
 use crate::sim::isa::float::{Float, Mode, exact};
-use crate::sim::isa::instruction::Type;
+use crate::sim::isa::operand::Type;
 
 /// The power of two by which `v_div_scale` moves an operand out of danger.
 fn step<T: Float>() -> i32 {

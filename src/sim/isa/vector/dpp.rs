@@ -69,21 +69,25 @@ impl Dpp {
     /// Gathers from the lane's own row, and returns the lanes that write.
     #[inline(never)]
     pub fn gather(&self, from: &Row, half: usize, active: u32, to: &mut Row) -> u32 {
-        self.gather_across(0, from, half, active, to)
+        self.gather_selected(|lane| self.select(lane), 0, from, half, active, to)
+    }
+
+    /// The lane of its row that `lane` reads, in the low four bits.
+    pub fn select(&self, lane: usize) -> usize {
+        (self.selects >> (4 * (lane % ROW))) as usize
     }
 
     /// Gathers from the row whose lane numbers differ by `across`, 0 or 16.
-    pub fn gather_across(
+    pub fn gather_selected(
         &self,
+        select: impl Fn(usize) -> usize,
         across: usize,
         from: &Row,
         half: usize,
         active: u32,
         to: &mut Row,
     ) -> u32 {
-        let source = |lane: usize| {
-            (lane ^ across) & ROW | (self.selects >> (4 * (lane % ROW))) as usize & (ROW - 1)
-        };
+        let source = |lane: usize| (lane ^ across) & ROW | select(lane) & (ROW - 1);
         let both_rows = |pattern: u16| u32::from(pattern) * 0x1_0001;
         let readable = if self.fetch_inactive { u32::MAX } else { active };
         let present =

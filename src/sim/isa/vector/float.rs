@@ -4,10 +4,10 @@ use std::f64::consts::TAU;
 
 use half::f16;
 
-use super::division;
-use super::formula::{Context, Flushing, Form, Formula, formula};
-use crate::sim::isa::float::{Float, Lane, Mode, exact, extreme};
-use crate::sim::isa::instruction::Type;
+use super::formula::{Context, Form, Formula, formula};
+use super::{division, selection};
+use crate::sim::isa::float::{Float, Lane, Mode, exact};
+use crate::sim::isa::operand::Type;
 
 #[inline(always)]
 fn add<T: Float>(a: T, b: T, cx: Context) -> T {
@@ -28,16 +28,6 @@ pub fn fused<T: Float>(a: T, b: T, c: T, cx: Context) -> T {
 #[inline(always)]
 pub fn round<T: Float>(value: f64, cx: Context) -> T {
     if cx.exact { exact::scaled(value, 0, cx.mode) } else { T::narrow(value) }
-}
-
-#[inline(always)]
-fn min<T: Float>(a: T, b: T, cx: Context) -> T {
-    extreme(a, b, false, cx.mode.is_ieee())
-}
-
-#[inline(always)]
-fn max<T: Float>(a: T, b: T, cx: Context) -> T {
-    extreme(a, b, true, cx.mode.is_ieee())
 }
 
 /// The formula of `v_<stem>_<T>`.
@@ -67,40 +57,8 @@ pub fn find<T: Float>(stem: &str) -> Option<Formula> {
         }),
         "frexp_mant" => formula!(|a: T| split(a).0),
         "div_fixup" => formula!(|quotient: T, b: T, a: T; cx| division::fix(quotient, b, a, cx)),
-        _ => return selection::<T>(stem).or_else(|| transcendental::<T>(stem)),
+        _ => return selection::find::<T>(stem).or_else(|| transcendental::<T>(stem)),
     })
-}
-
-fn selection<T: Float>(stem: &str) -> Option<Formula> {
-    let formula = match stem {
-        "min" => formula!(|a: T, b: T; cx| min(a, b, cx)),
-        "max" => formula!(|a: T, b: T; cx| max(a, b, cx)),
-        "min3" => two_step::<T>(false, false),
-        "max3" => two_step::<T>(true, true),
-        "minmax" => two_step::<T>(false, true),
-        "maxmin" => two_step::<T>(true, false),
-        "med3" => formula!(|a: T, b: T, c: T; cx| median(a, b, c, cx)),
-        _ => return None,
-    };
-    Some(formula.with_flushing(Flushing::Inputs))
-}
-
-fn two_step<T: Float>(first_greatest: bool, then_greatest: bool) -> Formula {
-    formula!(|a: T, b: T, c: T; cx| {
-        let ieee = cx.mode.is_ieee();
-        extreme(extreme(a, b, first_greatest, ieee), c, then_greatest, ieee)
-    })
-}
-
-fn median<T: Float>(a: T, b: T, c: T, cx: Context) -> T {
-    if a.not_a_number() || b.not_a_number() || c.not_a_number() {
-        return min(min(a, b, cx), c, cx);
-    }
-    match max(max(a, b, cx), c, cx) {
-        greatest if greatest == a => max(b, c, cx),
-        greatest if greatest == b => max(a, c, cx),
-        _ => max(a, b, cx),
-    }
 }
 
 /// The hardware is within one unit in the last place; these are rounded from f64.

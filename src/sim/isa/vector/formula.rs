@@ -3,7 +3,7 @@
 use crate::sim::bits::join;
 use crate::sim::isa::float::{Lane, Mode};
 use crate::sim::isa::host;
-use crate::sim::isa::instruction::Type;
+use crate::sim::isa::operand::Type;
 use crate::sim::isa::wave::{Row, has_lane, lanes_where};
 
 /// What a lane knows beside its operands.
@@ -85,6 +85,11 @@ pub enum Form {
     },
     /// The NEG bits say which operands are signed.
     SignsInNeg,
+    /// The operand is one byte: OPSEL picks a half of the register, and then sets the flags if it
+    /// is the high byte of that half.
+    ReadsByte,
+    /// The result is one byte, picked in the same way. The third operand is the half that holds it.
+    WritesByte,
     /// A step of interpolation, with parameters from other lanes of the quad (§12.3). The first
     /// step takes its first operand from lane 1 and its third from lane 0; the second, its first
     /// from lane 2. With `halves`, those parameters are f16.

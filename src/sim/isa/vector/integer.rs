@@ -117,12 +117,12 @@ fn multiplicative(name: &str) -> Option<Formula> {
         "mad_i16" => multiply_add::<i16, i16>(),
         "mad_u32_u16" => multiply_add::<u16, u32>(),
         "mad_i32_i16" => multiply_add::<i16, i32>(),
-        "mad_u64_u32" => formula!(|a: u32, b: u32, c: u64; cx| {
+        "mad_u64_u32" | "mad_co_u64_u32" => formula!(|a: u32, b: u32, c: u64; cx| {
             let sum = (u64::from(a) * u64::from(b)).wrapping_add(c);
             (if sum < c && cx.saturate { u64::MAX } else { sum }, sum < c)
         }),
         // The flag is bit 64 of the sum: its true sign.
-        "mad_i64_i32" => formula!(|a: i32, b: i32, c: i64; cx| {
+        "mad_i64_i32" | "mad_co_i64_i32" => formula!(|a: i32, b: i32, c: i64; cx| {
             let product = wide(a) * wide(b);
             let bounded = product.saturating_add(c);
             (if cx.saturate { bounded } else { product.wrapping_add(c) }, bounded < 0)

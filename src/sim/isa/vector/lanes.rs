@@ -5,7 +5,7 @@ use super::dpp::Dpp;
 use super::media::byte_differences;
 use super::pipeline::{VectorOp, Workspace, execute};
 use crate::sim::bits::{field, join};
-use crate::sim::isa::instruction::Source;
+use crate::sim::isa::operand::Source;
 use crate::sim::isa::wave::{LANES, Row, Wave, sgpr};
 
 /// Which register numbers M0 is added to (§7.8).
@@ -35,6 +35,7 @@ pub enum LaneKind {
     Write,
     Permute16 {
         across: bool,
+        per_lane: bool,
     },
     Permute64,
     /// The formula is `v_mov_b32`.
@@ -50,8 +51,9 @@ pub fn find(name: &str) -> Option<LaneKind> {
         "readfirstlane_b32" => LaneKind::ReadFirst,
         "readlane_b32" => LaneKind::Read,
         "writelane_b32" => LaneKind::Write,
-        "permlane16_b32" => LaneKind::Permute16 { across: false },
-        "permlanex16_b32" => LaneKind::Permute16 { across: true },
+        "permlane16_b32" | "permlanex16_b32" | "permlane16_var_b32" | "permlanex16_var_b32" => {
+            LaneKind::Permute16 { across: name.contains("x16"), per_lane: name.contains("var") }
+        }
         "permlane64_b32" => LaneKind::Permute64,
         "movrels_b32" => relative(Indexing::Source)?,
         "movreld_b32" => relative(Indexing::Destination)?,
@@ -61,6 +63,15 @@ pub fn find(name: &str) -> Option<LaneKind> {
         "mqsad_u32_u8" => LaneKind::FourMaskedSums,
         _ => return None,
     })
+}
+
+/// Which lane of a row of 16 each lane reads.
+#[derive(Clone, Copy)]
+pub enum Selects {
+    /// Two dwords with four bits for each lane, the same in every row.
+    Uniform([Source; 2]),
+    /// A vector register.
+    PerLane(u8),
 }
 
 /// `to` is a scalar register for `Read`, and a vector register otherwise.
@@ -76,11 +87,11 @@ pub enum LaneOp {
         from: Source,
         lane: Source,
     },
-    /// The selects of `pattern` are replaced by the two dwords of `selects`.
+    /// `selects` take the place of those of `pattern`.
     Permute16 {
         to: u8,
         from: Source,
-        selects: [Source; 2],
+        selects: Selects,
         pattern: Dpp,
         across: bool,
     },
@@ -134,12 +145,20 @@ impl LaneOp {
                 wave.vgpr_mut(half, to)[lane] = wave.scalar(from, false) as u32;
             }
             Self::Permute16 { to, from, selects, pattern, across } => {
-                let [low, high] = selects.map(|source| wave.scalar(source, false) as u32);
-                let pattern = Dpp { selects: join(low, high), ..pattern };
                 for half in 0..wave.halves() {
+                    let selects = match selects {
+                        Selects::PerLane(vgpr) => *wave.vgpr(half, vgpr),
+                        Selects::Uniform(dwords) => {
+                            let [low, high] = dwords.map(|it| wave.scalar(it, false) as u32);
+                            let pattern = Dpp { selects: join(low, high), ..pattern };
+                            Row::from_fn(|lane| pattern.select(lane) as u32)
+                        }
+                    };
                     let (from, mut row) = (row_of(wave, half, from, 0), Row::default());
                     let (across, active) = (16 * usize::from(across), wave.active(half));
-                    let lanes = pattern.gather_across(across, &from, half, active, &mut row);
+                    let select = |lane: usize| selects[lane] as usize;
+                    let lanes =
+                        pattern.gather_selected(select, across, &from, half, active, &mut row);
                     wave.vgpr_mut(half, to).merge(&row, lanes, u32::MAX);
                 }
             }

@@ -8,6 +8,7 @@ mod convert;
 mod division;
 mod dot;
 mod dpp;
+mod eight_bit;
 mod float;
 mod formula;
 mod integer;
@@ -15,36 +16,18 @@ mod lanes;
 mod matrix;
 mod media;
 mod pipeline;
+mod selection;
 
 pub use dpp::Dpp;
 pub use formula::{Form, Formula};
-pub use lanes::{Indexing, LaneKind, LaneOp};
-pub use matrix::{MatrixKind, MatrixOp};
-pub use pipeline::{Modifiers, Operand, VectorOp, Workspace, execute};
+pub use lanes::{Indexing, LaneKind, LaneOp, Selects, find as find_lane};
+pub use matrix::{MatrixKind, MatrixOp, find as find_matrix};
+pub use pipeline::{Modifiers, Operand, VectorOp, Workspace, execute, execute_uniform};
 
 use half::f16;
 
-use super::opcodes::Meaning;
-
-/// The meaning of the instruction `v_<name>`.
-pub fn meaning(name: &str) -> Option<Meaning> {
-    match name {
-        "nop" | "pipeflush" => return Some(Meaning::Nothing),
-        "illegal" => return Some(Meaning::Illegal),
-        "swap_b32" => return find("mov_b32").map(Meaning::Swap),
-        "swap_b16" => return find("mov_b16").map(Meaning::Swap),
-        _ => {}
-    }
-    if let Some(name) = name.strip_prefix("pk_") {
-        return find(name).map(Meaning::Packed);
-    }
-    find(name)
-        .map(Meaning::Vector)
-        .or_else(|| lanes::find(name).map(Meaning::Lane))
-        .or_else(|| matrix::find(name).map(Meaning::Matrix))
-}
-
-fn find(name: &str) -> Option<Formula> {
+/// The formula of `v_<name>`.
+pub fn find(name: &str) -> Option<Formula> {
     let (stem, suffix) = name.rsplit_once('_')?;
     let generic = match suffix {
         "f16" => float::find::<f16>(stem),
@@ -56,7 +39,14 @@ fn find(name: &str) -> Option<Formula> {
         "i32" => integer::arithmetic::<i32>(stem),
         _ => None,
     };
-    let particular =
-        [compare::find, integer::find, float::particular, convert::find, dot::find, media::find];
+    let particular = [
+        compare::find,
+        integer::find,
+        float::particular,
+        convert::find,
+        eight_bit::find,
+        dot::find,
+        media::find,
+    ];
     generic.or_else(|| particular.iter().find_map(|find| find(name)))
 }

@@ -7,7 +7,7 @@ use super::formula::{Context, Flushing, Form, Formula, Inputs, Outputs};
 use crate::sim::bits::{field, join};
 use crate::sim::isa::float::{Float, HalfPair, Lane, Mode};
 use crate::sim::isa::host;
-use crate::sim::isa::instruction::{Part, Source, Type};
+use crate::sim::isa::operand::{Part, Source, Type};
 use crate::sim::isa::wave::{LANES, Row, Wave};
 
 /// What happens to an operand before the formula sees it, in the order of the fields.
@@ -52,6 +52,8 @@ pub struct VectorOp {
     pub clamp: bool,
     /// The OMOD field.
     pub output_scale: u8,
+    /// On RDNA3 the mode can turn OMOD off and let a NaN through a clamp. On RDNA4 it cannot.
+    pub modifiers_heed_mode: bool,
     /// Whether an operand or the result needs more than a copy, whatever the mode.
     modified: bool,
     /// The bits of MODE that must be set for no denormal to be flushed.
@@ -74,6 +76,7 @@ impl VectorOp {
             signed: [false; 2],
             clamp: false,
             output_scale: 0,
+            modifiers_heed_mode: false,
             modified: false,
             denormal_bits: 0,
             rounding_bits: Mode::rounding_bits(formula.result),
@@ -223,6 +226,23 @@ fn execute_any(ops: &[VectorOp], wave: &mut Wave, workspace: &mut Workspace) {
     );
 }
 
+/// Runs an operation on scalar registers, whatever EXEC holds. A 16-bit result is zero-extended.
+#[inline(never)]
+pub fn execute_uniform(op: &VectorOp, wave: &mut Wave, workspace: &mut Workspace) {
+    host::fastest(
+        workspace,
+        #[inline(always)]
+        |Workspace { operands, outputs: [outputs, _] }| {
+            compute_modified(op, wave, 0, operands, outputs);
+            if op.formula.writes_flags {
+                wave.set_scc(outputs.flags != 0);
+            } else {
+                wave.set_sgpr(op.destination, (outputs.rows[0][0] & op.part.mask()).into(), false);
+            }
+        },
+    );
+}
+
 /// The long way, with modifiers, DPP or flushing. Returns the lanes that write.
 #[inline(always)]
 fn compute_modified(
@@ -349,7 +369,7 @@ fn finish_float(op: &VectorOp, mode: Mode, rows: &mut [Row; 2]) {
             Type::F16 => scale_and_clamp::<f16>(op, mode, rows),
             Type::F32 => scale_and_clamp::<f32>(op, mode, rows),
             Type::F64 => scale_and_clamp::<f64>(op, mode, rows),
-            _ if op.clamp => map(rows, |pair: HalfPair| pair.map(|value| clamp(value, mode))),
+            _ if op.clamp => map(rows, |pair: HalfPair| pair.map(|value| clamp(value, op, mode))),
             _ => {}
         }
     }
@@ -360,22 +380,23 @@ fn finish_float(op: &VectorOp, mode: Mode, rows: &mut [Row; 2]) {
 
 #[inline(never)]
 fn scale_and_clamp<T: Float>(op: &VectorOp, mode: Mode, rows: &mut [Row; 2]) {
-    if op.output_scale != 0 && !mode.is_ieee() && mode.flushes_results(T::TYPE) {
+    let turned_off = op.modifiers_heed_mode && (mode.is_ieee() || !mode.flushes_results(T::TYPE));
+    if op.output_scale != 0 && !turned_off {
         let factor = T::narrow([2.0, 4.0, 0.5][usize::from(op.output_scale - 1)]);
         // Adding zero turns -0 into +0.
         map(rows, |value: T| value.flushed().times(factor).flushed().plus(T::from_raw(0)));
     }
     if op.clamp {
-        map(rows, |value: T| clamp(value, mode));
+        map(rows, |value: T| clamp(value, op, mode));
     }
 }
 
 /// To [0, 1].
 #[inline(always)]
-fn clamp<T: Float>(value: T, mode: Mode) -> T {
+fn clamp<T: Float>(value: T, op: &VectorOp, mode: Mode) -> T {
     let (zero, one) = (T::from_raw(0), T::narrow(1.0));
     match value {
-        _ if value.not_a_number() && !mode.clamps_nan_to_zero() => value,
+        _ if value.not_a_number() && op.modifiers_heed_mode && !mode.clamps_nan_to_zero() => value,
         _ if value > one => one,
         _ if value > zero => value,
         _ => zero,

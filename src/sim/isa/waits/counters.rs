@@ -4,11 +4,12 @@ use std::collections::VecDeque;
 
 use super::summary::{Event, Summary};
 use super::uses::{Use, each_use};
-use super::{Limits, MAX_COUNT};
 use crate::sim::bits::join;
 use crate::sim::isa::access::{Address, MemoryOp};
-use crate::sim::isa::decode::{FIRST_VGPR, Registers};
 use crate::sim::isa::instruction::{Instruction, Op};
+use crate::sim::isa::operand::{FIRST_VGPR, Registers};
+use crate::sim::isa::scalar::{Limits, MAX_COUNT};
+use crate::sim::isa::set::InstructionSet;
 use crate::sim::isa::stop::Cause;
 use crate::sim::isa::wave::{Wave, lanes_where, sgpr};
 
@@ -18,11 +19,39 @@ struct Access {
     pc: u64,
     name: &'static str,
     lanes: u64,
-    destination: Use,
     loaded: Registers,
+    /// The one register, if any, of which it loads only some bits, and those bits.
+    partly_loaded: (u32, u32),
 }
 
-/// The lanes of a load whose data comes under vmcnt, and those whose data comes from LDS.
+impl Access {
+    /// The first register of which it loads bits that `used` names.
+    fn shared_with(&self, used: &Use) -> Option<u32> {
+        let (partial, bits) = self.partly_loaded;
+        let bits = |code| if code == partial { bits } else { u32::MAX };
+        used.codes()
+            .find(|&code| self.loaded.contains(code) && bits(code) & used.bits_of(code) != 0)
+    }
+}
+
+/// What an instruction set calls its counters.
+struct Names {
+    loads: &'static str,
+    stores: &'static str,
+    lds: &'static str,
+    scalar: &'static str,
+}
+
+impl Names {
+    fn of(set: InstructionSet) -> Self {
+        match set.is_rdna4() {
+            true => Self { loads: "loadcnt", stores: "storecnt", lds: "dscnt", scalar: "kmcnt" },
+            false => Self { loads: "vmcnt", stores: "vscnt", lds: "lgkmcnt", scalar: "lgkmcnt" },
+        }
+    }
+}
+
+/// The lanes of a load whose data comes from vector memory, and those whose data comes from LDS.
 #[derive(Clone, Copy)]
 struct Paths {
     vector: u64,
@@ -58,6 +87,7 @@ fn lanes_in_lds(wave: &Wave, high: u8) -> u64 {
 
 #[derive(Default)]
 pub struct Counters {
+    set: InstructionSet,
     /// The destinations of all the accesses below.
     pending: Registers,
     /// These two finish in order; the oldest is first.
@@ -71,33 +101,44 @@ pub struct Counters {
 }
 
 impl Counters {
-    pub fn clear(&mut self) {
-        self.retire(Limits { vm: 0, lgkm: 0, vs: 0 });
-        self.missing = None;
+    /// Makes ready for a new wave.
+    pub fn clear(&mut self, set: InstructionSet) {
+        self.retire(Limits::IDLE);
+        (self.set, self.missing) = (set, None);
     }
 
     /// Checks and counts the instruction that `wave` is about to execute.
     #[inline(always)]
-    pub fn issue(wave: &mut Wave, instruction: &Instruction) {
-        let summary = instruction.summary.get_or_init(|| Summary::of(&instruction.op));
-        if wave.counters.pending.intersects(&summary.registers) {
-            Self::check(wave, &instruction.op, summary.event);
+    pub fn issue(&mut self, wave: &Wave, instruction: &Instruction, summary: &Summary) {
+        if self.pending.intersects(&summary.registers) {
+            self.check(wave, &instruction.op, summary.event);
         }
         if summary.event != Event::None {
-            Self::count(wave, instruction, summary);
+            self.count(wave, instruction, summary);
         }
     }
 
     #[inline(never)]
-    fn count(wave: &mut Wave, instruction: &Instruction, summary: &Summary) {
-        if let Op::Wait(wait) = &instruction.op {
-            let limits = wait.limits(wave.scalar(wait.register, false) as u32);
-            return wave.counters.retire(limits);
+    fn count(&mut self, wave: &Wave, instruction: &Instruction, summary: &Summary) {
+        let Summary { event, destination, mut loaded, .. } = *summary;
+        match &instruction.op {
+            Op::Wait(wait) => {
+                return self.retire(wait.limits(wave.scalar(wait.register, false) as u32));
+            }
+            // Only now is it known which registers it loads.
+            op @ Op::MemoryBlock(_) => {
+                each_use(op, wave.wave64, wave.sgpr(sgpr::M0), &mut |used| {
+                    if used.written {
+                        loaded.insert(used.first, used.count);
+                    }
+                })
+            }
+            _ => {}
         }
-        let Summary { event, destination, loaded, .. } = *summary;
         let (pc, name) = (wave.pc, instruction.name.unwrap_or_default());
+        let partly_loaded = (destination.codes().end.wrapping_sub(1), destination.last_part.mask());
         let paths = Paths::of(wave, &instruction.op, event);
-        wave.counters.add(event, paths, Access { pc, name, lanes: u64::MAX, destination, loaded });
+        self.add(event, paths, Access { pc, name, lanes: u64::MAX, loaded, partly_loaded });
     }
 
     fn add(&mut self, event: Event, paths: Paths, access: Access) {
@@ -111,30 +152,33 @@ impl Counters {
         match (event, &mut self.scratch_store) {
             // More than a wave has registers would have been a finding already.
             (Event::ScalarLoad, _) if self.scalar_loads.len() < sgpr::DISCARD.into() => {
-                self.scalar_loads.extend(Some(access).filter(|load| load.destination.count > 0));
+                self.scalar_loads
+                    .extend(Some(access).filter(|load| load.loaded != Registers::default()));
             }
             (Event::ScratchStore, last) => *last = Some((access, 0)),
             (Event::VectorStore | Event::FlatStore, Some((_, later))) => {
                 *later = MAX_COUNT.min(*later + 1);
             }
             (Event::DeallocateVgprs, &mut Some((store, later))) if later < MAX_COUNT => {
-                let detail = format!("the VGPRs are given up {}", before("vscnt", later, &store));
+                let wait = before(Names::of(self.set).stores, later, &store);
+                let detail = format!("the VGPRs are given up {wait}");
                 self.missing.get_or_insert((access.pc, Cause::Rule { rule: "W2", detail }));
             }
             _ => {}
         }
     }
 
-    /// Scalar loads share lgkmcnt with LDS, but they may have finished first: they tell nothing of
-    /// how far LDS has got.
+    /// On RDNA3 scalar loads share lgkmcnt with LDS, but they may have finished first: they tell
+    /// nothing of how far LDS has got.
     fn retire(&mut self, limits: Limits) {
-        for (queue, limit) in [(&mut self.vector_loads, limits.vm), (&mut self.lds, limits.lgkm)] {
+        for (queue, limit) in [(&mut self.vector_loads, limits.loads), (&mut self.lds, limits.lds)]
+        {
             queue.drain(..queue.len().saturating_sub(limit as usize));
         }
-        if limits.lgkm == 0 {
+        if limits.scalar == 0 {
             self.scalar_loads.clear();
         }
-        self.scratch_store.take_if(|(_, later)| *later >= limits.vs);
+        self.scratch_store.take_if(|(_, later)| *later >= limits.stores);
         let mut pending = Registers::default();
         let outstanding = self.vector_loads.iter().chain(&self.lds).chain(&self.scalar_loads);
         outstanding.for_each(|access| pending |= access.loaded);
@@ -143,22 +187,22 @@ impl Counters {
 
     /// Looks closely at an instruction that names a pending register.
     #[inline(never)]
-    fn check(wave: &mut Wave, op: &Op, event: Event) {
-        if wave.counters.missing.is_some() {
+    fn check(&mut self, wave: &Wave, op: &Op, event: Event) {
+        if self.missing.is_some() {
             return;
         }
         let (exec, paths, mut found) = (wave.mask(sgpr::EXEC), Paths::of(wave, op, event), None);
         each_use(op, wave.wave64, wave.sgpr(sgpr::M0), &mut |used| {
-            found = found.take().or_else(|| wave.counters.conflict(&used, exec, paths));
+            found = found.take().or_else(|| self.conflict(&used, exec, paths));
         });
-        wave.counters.missing = found.map(|detail| (wave.pc, Cause::Rule { rule: "W1", detail }));
+        self.missing = found.map(|detail| (wave.pc, Cause::Rule { rule: "W1", detail }));
     }
 
     /// Describes the newest load that may still change what `used` names.
     fn conflict(&self, used: &Use, exec: u64, paths: Paths) -> Option<String> {
         let lanes = if used.ignores_exec { u64::MAX } else { exec };
         let describe = |counter, later: usize, load: &Access, lanes: u64| {
-            let code = load.destination.shared_with(used).filter(|_| load.lanes & lanes != 0)?;
+            let code = load.shared_with(used).filter(|_| load.lanes & lanes != 0)?;
             let verb = if used.written { "written" } else { "read" };
             Some(format!("{} is {verb} {}", register(code), before(counter, later as u32, load)))
         };
@@ -168,10 +212,13 @@ impl Counters {
             let mut newest_first = queue.iter().rev().enumerate();
             newest_first.find_map(|(later, load)| describe(counter, later, load, lanes))
         };
-        in_order(&self.vector_loads, paths.vector, "vmcnt")
-            .or_else(|| in_order(&self.lds, paths.lds, "lgkmcnt"))
+        // On RDNA4 vector loads are counted in order, but write in any (RDNA4 §5.7.1).
+        let same_vector_path = if self.set.is_rdna4() { 0 } else { paths.vector };
+        let names = Names::of(self.set);
+        in_order(&self.vector_loads, same_vector_path, names.loads)
+            .or_else(|| in_order(&self.lds, paths.lds, names.lds))
             .or_else(|| {
-                self.scalar_loads.iter().find_map(|load| describe("lgkmcnt", 0, load, lanes))
+                self.scalar_loads.iter().find_map(|load| describe(names.scalar, 0, load, lanes))
             })
     }
 }

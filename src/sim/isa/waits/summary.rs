@@ -2,33 +2,33 @@
 
 use super::uses::{Use, each_use};
 use crate::sim::isa::access::{Address, MemoryOp};
-use crate::sim::isa::decode::Registers;
 use crate::sim::isa::instruction::Op;
+use crate::sim::isa::operand::Registers;
 use crate::sim::isa::scalar::{Control, ControlOp};
 use crate::sim::isa::vector::LaneOp;
 
-/// How an instruction bears on the counters (§5.6).
+/// How an instruction bears on the counters. RDNA3 has one for both LDS and scalar loads.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Event {
     None,
     Wait,
-    /// A global, scratch or buffer load, or an atomic that returns a value: vmcnt.
+    /// A global, scratch or buffer load, or an atomic that returns a value.
     VectorLoad,
-    /// The other global and buffer accesses: vscnt.
+    /// The other global and buffer accesses.
     VectorStore,
     ScratchStore,
-    /// Any LDS instruction: lgkmcnt.
+    /// Any LDS instruction.
     Lds,
     /// Both an LDS instruction and a vector load, wherever it points (§11.1.1).
     FlatLoad,
     FlatStore,
-    /// A scalar load or a message with an answer: lgkmcnt, but in any order.
+    /// A scalar load or a message with an answer. These finish in any order.
     ScalarLoad,
     DeallocateVgprs,
 }
 
 pub struct Summary {
-    /// All that it might use, in either wave size and whatever M0 holds.
+    /// All that it might use, whatever M0 holds.
     pub registers: Registers,
     pub event: Event,
     /// The registers that it writes, if it is a load.
@@ -38,20 +38,17 @@ pub struct Summary {
 
 impl Summary {
     #[cold]
-    pub fn of(op: &Op) -> Box<Self> {
+    pub fn of(op: &Op, wave64: bool) -> Box<Self> {
         let (mut registers, mut destination) = (Registers::default(), Use::NONE);
-        for wave64 in [false, true] {
-            destination = Use::NONE;
-            each_use(op, wave64, 0, &mut |used| {
-                registers.insert(used.first, used.count);
-                // The second result of a `2addr` load follows its first.
-                match (used.written, destination.count) {
-                    (false, _) => {}
-                    (true, 0) => destination = used,
-                    (true, _) => destination.count += used.count,
-                }
-            });
-        }
+        each_use(op, wave64, 0, &mut |used| {
+            registers.insert(used.first, used.count);
+            // The second result of a `2addr` load follows its first.
+            match (used.written, destination.count) {
+                (false, _) => {}
+                (true, 0) => destination = used,
+                (true, _) => destination.count += used.count,
+            }
+        });
         if is_indexed(op) {
             registers = Registers::ALL;
         }
@@ -68,6 +65,7 @@ fn is_indexed(op: &Op) -> bool {
     match op {
         Op::Control(op) => matches!(op.control, Control::MoveRelative { .. }),
         Op::Lane(op) => matches!(**op, LaneOp::MoveRelative(..) | LaneOp::SwapRelative(_)),
+        Op::MemoryBlock(_) => true,
         _ => false,
     }
 }
@@ -75,12 +73,16 @@ fn is_indexed(op: &Op) -> bool {
 fn event(op: &Op) -> Event {
     match op {
         Op::Wait(_) => Event::Wait,
-        Op::ScalarLoad(_) | Op::Control(ControlOp { control: Control::Ask { .. }, .. }) => {
-            Event::ScalarLoad
-        }
+        Op::ScalarLoad(_) => Event::ScalarLoad,
+        Op::Control(ControlOp {
+            control: Control::Ask { .. } | Control::GetBarrierState, ..
+        }) => Event::ScalarLoad,
+        Op::Cache(op) if op.writes_back => Event::VectorStore,
+        Op::Cache(_) | Op::TransposedLoad(_) => Event::VectorLoad,
         Op::Control(op) if op.deallocates_vgprs() => Event::DeallocateVgprs,
         Op::MemoryPair(_) | Op::CrossLane(_) => Event::Lds,
-        Op::Memory([MemoryOp { address, transfer, .. }]) => {
+        Op::Memory([MemoryOp { address, transfer, .. }])
+        | Op::MemoryBlock(MemoryOp { address, transfer, .. }) => {
             match (address, transfer.writes_registers()) {
                 (Address::Lds { .. }, _) => Event::Lds,
                 (Address::Flat { .. }, true) => Event::FlatLoad,

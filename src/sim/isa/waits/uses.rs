@@ -4,11 +4,14 @@
 
 use std::ops::Range;
 
-use crate::sim::isa::access::{Address, CrossLane, CrossLaneKind, Direction, MemoryOp};
-use crate::sim::isa::decode::FIRST_VGPR;
-use crate::sim::isa::instruction::{Op, Part, Source};
+use crate::sim::bits::bit;
+use crate::sim::isa::access::{
+    Address, BLOCK_REGISTERS, CrossLane, CrossLaneKind, Direction, MemoryOp,
+};
+use crate::sim::isa::instruction::Op;
+use crate::sim::isa::operand::{FIRST_VGPR, Part, Source};
 use crate::sim::isa::scalar::{Condition, Control, ControlOp};
-use crate::sim::isa::vector::{Indexing, LaneOp, MatrixOp, Operand, VectorOp};
+use crate::sim::isa::vector::{Indexing, LaneOp, MatrixOp, Operand, Selects, VectorOp};
 use crate::sim::isa::wave::sgpr;
 
 /// Consecutive registers, by their operand codes.
@@ -62,12 +65,7 @@ impl Use {
         self.first..self.first + self.count
     }
 
-    /// The first register of which both use some bits.
-    pub fn shared_with(&self, other: &Self) -> Option<u32> {
-        self.codes().find(|&code| self.bits_of(code) & other.bits_of(code) != 0)
-    }
-
-    fn bits_of(&self, code: u32) -> u32 {
+    pub fn bits_of(&self, code: u32) -> u32 {
         match code {
             _ if !self.codes().contains(&code) => 0,
             _ if code + 1 == self.codes().end => self.last_part.mask(),
@@ -88,7 +86,7 @@ fn sgprs(first: u8, count: u32) -> Use {
 pub fn each_use(op: &Op, wave64: bool, m0: u32, visit: &mut dyn FnMut(Use)) {
     let mut uses = Uses { wave64, m0, visit };
     match op {
-        Op::Nothing | Op::Invalid(_) => {}
+        Op::Nothing | Op::Cache(_) | Op::Invalid(_) => {}
         Op::Wait(wait) => uses.add([Use::of(wait.register, 1)]),
         Op::Scalar(op) => {
             uses.add([0, 1].map(|i| Use::of(op.sources[i], op.formula.sources[i].registers())));
@@ -98,13 +96,18 @@ pub fn each_use(op: &Op, wave64: bool, m0: u32, visit: &mut dyn FnMut(Use)) {
         Op::ScalarLoad(op) => uses.add([
             sgprs(op.base, if op.buffer { 4 } else { 2 }),
             Use::of(op.scalar_offset, 1),
-            sgprs(op.destination, op.dwords.into()).written(),
+            sgprs(op.destination, op.dwords().into()).written(),
         ]),
         Op::Vector([op]) => uses.vector(op, [0, 0]),
-        Op::VectorPair(ops) | Op::Dual(ops) => ops.iter().for_each(|op| uses.vector(op, [0, 0])),
+        Op::VectorPair(ops) => ops.iter().for_each(|op| uses.vector(op, [0, 0])),
+        Op::Uniform(op) => {
+            uses.add(op.operands.map(|operand| Use::of(operand.source, 1)));
+            uses.add([sgprs(op.destination, 1).written()]);
+        }
         Op::Lane(op) => uses.lane(op),
         Op::Matrix(op) => uses.matrix(op),
-        Op::Memory([op]) => uses.memory(op),
+        Op::Memory([op]) | Op::TransposedLoad(op) => uses.memory(op),
+        Op::MemoryBlock(op) => uses.block(op),
         Op::MemoryPair(ops) => ops.iter().for_each(|op| uses.memory(op)),
         Op::CrossLane(op) => uses.cross_lane(op),
     }
@@ -174,8 +177,12 @@ impl Uses<'_> {
             LaneOp::Write { to, from, lane } => {
                 self.add([one(from), one(lane), one(Source::Vgpr(to)).written()]);
             }
-            LaneOp::Permute16 { to, from, selects: [low, high], .. } => {
-                self.add([one(from), one(low), one(high), vgprs(to, 1).written()]);
+            LaneOp::Permute16 { to, from, selects, .. } => {
+                match selects {
+                    Selects::Uniform(dwords) => self.add(dwords.map(one)),
+                    Selects::PerLane(vgpr) => self.add([vgprs(vgpr, 1)]),
+                }
+                self.add([one(from), vgprs(to, 1).written()]);
             }
             LaneOp::Permute64 { to, from } => self.add([one(from), vgprs(to, 1).written()]),
             LaneOp::MoveRelative(indexing, ref op) => self.vector(op, indexing.offsets(self.m0)),
@@ -193,17 +200,29 @@ impl Uses<'_> {
     }
 
     fn matrix(&mut self, op: &MatrixOp) {
-        let sums = MatrixOp::sum_registers(self.wave64).into();
+        let sums = op.kind.sum_registers(self.wave64);
         let addend = Use::of(op.addend, if let Source::Vgpr(_) = op.addend { sums } else { 1 });
-        let [a, b] = op.factors.map(|first| vgprs(first, op.kind.factor_registers()));
-        // A wave32's sums may run past v255, which stops it when it executes them.
-        let uses = [a, b, addend, vgprs(op.destination, sums).written()];
-        self.add(uses.map(|used| used.indexed(0).in_any_lane()));
+        let [a, b] = [0, 1].map(|i| vgprs(op.factors[i], op.kind.factor_registers(i, self.wave64)));
+        let indices = op.indices.map_or(Use::NONE, |(register, _)| vgprs(register, 1));
+        self.add(
+            [a, b, addend, indices, vgprs(op.destination, sums).written()].map(Use::in_any_lane),
+        );
     }
 
-    fn memory(&mut self, op: &MemoryOp) {
+    fn block(&mut self, op: &MemoryOp) {
+        self.address(op.address);
+        let first = match op.transfer.writes_registers() {
+            true => vgprs(op.destination, 1).written(),
+            false => vgprs(op.data[0], 1),
+        };
+        let mask = self.m0;
+        let moved = (0..BLOCK_REGISTERS.into()).filter(|&index| bit(mask, index));
+        self.add(moved.map(|index| first.indexed(index)));
+    }
+
+    fn address(&mut self, address: Address) {
         let optional = |vgpr: Option<u8>| vgpr.map_or(Use::NONE, |vgpr| vgprs(vgpr, 1));
-        match op.address {
+        match address {
             Address::Global { vgpr } | Address::Flat { vgpr } => self.add([vgprs(vgpr, 2)]),
             Address::GlobalOffset { base, vgpr } => self.add([sgprs(base, 2), optional(vgpr)]),
             Address::Scratch { base, vgpr } => self.add([Use::of(base, 1), optional(vgpr)]),
@@ -215,6 +234,10 @@ impl Uses<'_> {
                 optional(buffer.offset_vgpr),
             ]),
         }
+    }
+
+    fn memory(&mut self, op: &MemoryOp) {
+        self.address(op.address);
         let transfer = op.transfer;
         let data = |first| vgprs(first, transfer.registers.into()).part(transfer.last_part);
         let is_short = matches!(transfer.bytes, 1 | 2) && transfer.last_part == Part::Whole;
@@ -234,7 +257,10 @@ impl Uses<'_> {
     fn cross_lane(&mut self, op: &CrossLane) {
         match op.kind {
             CrossLaneKind::Swizzle => self.add([vgprs(op.data, 1)]),
-            CrossLaneKind::Scatter | CrossLaneKind::Gather => {
+            CrossLaneKind::Gather { fetch_inactive: true } => {
+                self.add([vgprs(op.address, 1), vgprs(op.data, 1).in_any_lane()]);
+            }
+            CrossLaneKind::Scatter | CrossLaneKind::Gather { .. } => {
                 self.add([vgprs(op.address, 1), vgprs(op.data, 1)]);
             }
             CrossLaneKind::Append | CrossLaneKind::Consume => {}
