@@ -1,96 +1,144 @@
-"""Compares what hcq and tinygrad send for the same work.
+"""Compares what hcq and tinygrad send for the same work, by default and with HCQ_AMD=plain.
 
-Usage: compare.py HCQ KERNELS, where KERNELS holds the builds of kernels.cl.
-It fails on a difference that differences.toml does not explain, and on an unused explanation.
+Usage: compare.py HCQ HCQ_LAUNCH KERNELS, where KERNELS holds the builds of kernels.cl for one chip
+and is named after it. It fails on a difference that differences.toml does not explain, and on an
+explanation that is not needed.
 """
 
-import re
+import os
 import subprocess
 import sys
 import tempfile
-import tomllib
 from pathlib import Path
 
 import numpy as np
+from explain import Observed, complaints, read_differences
 from facts import Trace
+from order import Packet, describe
 
-HERE = Path(__file__).parent
-TINYGRAD: list[str | Path] = [sys.executable, HERE / "tinygrad_launch.py"]
-SIGNAL_TESTS = ["wait_signal", "wait_copy_signal", "timestamps_in_order", "patch_long_list"]
-CHAIN_TEST = "run_1000_times_one_submit"
+TINYGRAD: list[str | Path] = [sys.executable, Path(__file__).with_name("tinygrad_launch.py")]
+MODES = {"default": "", "plain": "plain"}
+
+# Both drivers read these lines from standard input, and submit each as one list to the engine that
+# it names. `timeline` signals a timeline. `copy-apart` touches no byte of the `copy` before it, and
+# `copy-onward` reads what that wrote.
+STEPS = [
+    "pm4 launch signal",
+    "pm4 wait",
+    "pm4 signal",
+    "pm4 timeline",
+    "pm4 timestamp signal",
+    "pm4 launch launch signal",
+    "pm4 launch wait launch signal",
+    "pm4 launch timestamp launch signal",
+    f"pm4 {'launch ' * 40}signal",
+    "sdma wait",
+    "sdma signal",
+    "sdma timeline",
+    "sdma wait copy signal",
+    "sdma copy timestamp signal",
+    "sdma copy copy-apart signal",
+    "sdma copy copy-onward signal",
+]
+# Before and after each step, they submit a list that only waits for this value.
+MARK = 0x5EED
+WAIT_VALUE = {"Wait": 4, "Poll": 3}
 
 
-class Comparison:
-    def __init__(self, hcq: Path, kernels: Path, folder: Path) -> None:
-        self.hcq, self.folder = hcq, folder
-        self.objects = sorted(kernels.glob("*.hsaco"))
-        self.plain = kernels / "plain-wave32.hsaco"
-        self.facts: dict[str, set[str]] = {"hcq": set(), "tinygrad": set()}
+def is_mark(packet: Packet) -> bool:
+    name, dwords = packet
+    return name in WAIT_VALUE and dwords[WAIT_VALUE[name]] == MARK
 
-    def trace(self, client: str, *command: str | Path) -> Trace:
-        line = [self.hcq, "sim", "--trace", self.folder / "trace", "--", *command]
-        subprocess.run(line, check=True, stdout=subprocess.DEVNULL)
-        trace = Trace.read(self.folder / "trace")
-        self.facts[client] |= trace.setup
+
+def packets_of_steps(trace: Trace) -> list[list[Packet]]:
+    """For each step, what follows its first mark, up to its second."""
+    steps = []
+    queues = sorted(
+        trace.packets.values(), key=lambda packets: any(p[0] == "Poll" for p in packets)
+    )
+    for packets in queues:
+        marks = [index for index, packet in enumerate(packets) if is_mark(packet)]
+        steps += [packets[start + 1 : end] for start, end in zip(marks[::2], marks[1::2])]
+    return steps
+
+
+class Driver:
+    """Runs one driver under `hcq sim`, and gathers what it sends."""
+
+    def __init__(self, hcq: Path, kernels: Path, folder: Path, mode: str = "") -> None:
+        self.hcq, self.kernels, self.folder, self.mode = hcq, kernels, folder, mode
+        self.observed = Observed()
+        self.reports: list[str] = []
+
+    def trace(self, *command: str | Path, steps: str = "") -> Trace:
+        path = self.folder / "trace"
+        subprocess.run(
+            [self.hcq, "sim", "--chip", self.kernels.name, "--trace", path, "--", *command],
+            check=True,
+            env=os.environ | {"HCQ_AMD": self.mode},
+            input=steps.encode(),
+            stdout=subprocess.DEVNULL,
+        )
+        trace = Trace.read(path)
+        self.observed.facts |= trace.setup
+        self.reports += trace.reports
         return trace
 
-    def conform(self, test: str) -> Trace:
-        return self.trace("hcq", self.hcq, "conform", "--device=amd:0", "--timeout=60", test)
+    def launch(self, title: str, *command: str | Path) -> None:
+        (dispatch,) = self.trace(*command).dispatches
+        self.observed.facts |= {f"{title}: {fact}" for fact in dispatch}
 
-    def note_dispatch(self, client: str, title: str, facts: set[str]) -> None:
-        self.facts[client] |= {f"{title}: {fact}" for fact in facts}
+    def run_steps(self, *program: str | Path, closing_fences: int) -> None:
+        """`closing_fences` is how many packets the driver adds to the mark's own wait."""
+        plain = self.kernels / "plain-wave32.hsaco"
+        trace = self.trace(*program, "steps", plain, steps="\n".join(STEPS))
+        self.observed.facts |= {f"long-list: {fact}" for fact in trace.dispatches[-1]}
+        self.observed.orders["start-up"] = trace.start_up()
+        for step, packets in zip(STEPS, packets_of_steps(trace), strict=True):
+            self.observed.orders[step] = describe(packets[closing_fences:])
 
-    def launch(self, code_object: Path) -> None:
-        values = np.arange(256, dtype=np.uint32)
-        source, result = self.folder / "in", self.folder / "out"
-        values.tofile(source)
-        options = ["--device=amd:0", "--groups=4", "--local=64"]
-        options += [f"--arg=out:{values.nbytes}:{result}", f"--arg=in:{source}"]
-        ours = self.trace("hcq", self.hcq, "run", code_object, "run", *options)
+
+def observe_tinygrad(driver: Driver) -> Observed:
+    for code_object in sorted(driver.kernels.glob("*.hsaco")):
+        driver.launch(code_object.stem, *TINYGRAD, "launch", code_object)
+    driver.run_steps(*TINYGRAD, closing_fences=0)
+    return driver.observed
+
+
+def observe_hcq(driver: Driver, hcq_launch: Path) -> Observed:
+    values = np.arange(256, dtype=np.uint32)
+    source, result = driver.folder / "in", driver.folder / "out"
+    values.tofile(source)
+    options = ["--device=amd:0", "--groups=4", "--local=64"]
+    options += [f"--arg=out:{values.nbytes}:{result}", f"--arg=in:{source}"]
+    for code_object in sorted(driver.kernels.glob("*.hsaco")):
+        driver.launch(code_object.stem, driver.hcq, "run", code_object, "run", *options)
         np.testing.assert_array_equal(np.fromfile(result, np.uint32), 3 * values + 1)
-        theirs = self.trace("tinygrad", *TINYGRAD, "launch", code_object)
-        for client, trace in [("hcq", ours), ("tinygrad", theirs)]:
-            (dispatch,) = trace.dispatches
-            self.note_dispatch(client, code_object.stem, dispatch)
-
-    def signals(self) -> None:
-        for test in SIGNAL_TESTS:
-            self.conform(test)
-        self.trace("tinygrad", *TINYGRAD, "signals", self.plain)
-
-    def chain(self) -> None:
-        """The two run different kernels here, so only what lies between launches is compared."""
-        theirs = self.trace("tinygrad", *TINYGRAD, "chain", self.plain)
-        for client, trace in [("hcq", self.conform(CHAIN_TEST)), ("tinygrad", theirs)]:
-            later = set().union(*trace.dispatches[1:])
-            self.note_dispatch(client, "chain", {f for f in later if re.match("caches|earlier", f)})
-
-    def explain_differences(self) -> bool:
-        ours, theirs = self.facts["hcq"], self.facts["tinygrad"]
-        entries = tomllib.loads((HERE / "differences.toml").read_text())["difference"]
-        assert all(entry["reason"] and entry["source"] for entry in entries)
-        complaints = []
-        for client, own in [("hcq", ours - theirs), ("tinygrad", theirs - ours)]:
-            patterns = [pattern for entry in entries for pattern in entry.get(client, [])]
-            matches = {(p, fact) for p in patterns for fact in own if re.fullmatch(p, fact)}
-            unexplained = own - {fact for _, fact in matches}
-            unused = set(patterns) - {pattern for pattern, _ in matches}
-            complaints += [f"unexplained, only {client}: {fact}" for fact in sorted(unexplained)]
-            complaints += [f"unused explanation for {client}: {text}" for text in sorted(unused)]
-        print(
-            f"{len(ours & theirs)} facts agree, {len(ours ^ theirs)} differ", *complaints, sep="\n"
-        )
-        return not complaints
+        result.unlink()
+    driver.run_steps(hcq_launch, closing_fences=1)
+    # HCQ_AMD=plain shares some of tinygrad's warnings, which run.sh checks.
+    assert driver.mode or not driver.reports, driver.reports
+    return driver.observed
 
 
 def main() -> bool:
+    hcq, hcq_launch, kernels = map(Path, sys.argv[1:])
+    explained = True
     with tempfile.TemporaryDirectory() as folder:
-        comparison = Comparison(Path(sys.argv[1]), Path(sys.argv[2]), Path(folder))
-        for code_object in comparison.objects:
-            comparison.launch(code_object)
-        comparison.signals()
-        comparison.chain()
-        return comparison.explain_differences()
+        theirs = observe_tinygrad(Driver(hcq, kernels, Path(folder)))
+        for mode, setting in MODES.items():
+            ours = observe_hcq(Driver(hcq, kernels, Path(folder), setting), hcq_launch)
+            differences = read_differences(kernels.name, mode)
+            found = complaints(ours, theirs, differences)
+            print(
+                f"{kernels.name}, {mode}: {len(ours.facts & theirs.facts)} facts agree and "
+                f"{len(ours.facts ^ theirs.facts)} differ; {len(ours.orders)} orders compared; "
+                f"{len(differences)} entries apply",
+                *found,
+                sep="\n  ",
+            )
+            explained &= not found
+    return explained
 
 
 if __name__ == "__main__":

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from order import Packet
+
 IOCTL = re.compile(r"pid (\d+) ioctl (\w+) \w+ \{ (.*) \} Ok")
 PACKET = re.compile(r"pid (\d+) gpu \d+ queue (\d+) (pm4|sdma)\S* \[(.*?)\] (\w+)")
 
@@ -12,13 +14,19 @@ VARIABLE = {
     ("pm4", "ReleaseMem"): {3, 4, 5, 7},
     ("pm4", "Wait"): {2, 3, 4},
     ("pm4", "Indirect"): {1, 2},
+    ("pm4", "DmaData"): {2, 3, 4, 5},
     ("sdma", "Copy"): {1, 3, 4, 5, 6},
     ("sdma", "Fence"): {1, 2, 3},
     ("sdma", "Poll"): {1, 2, 3},
     ("sdma", "Timestamp"): {1, 2},
     ("sdma", "Trap"): {1},
 }
-INDIRECT_SIZE = 0xFFFFF
+# The dwords that hold a size beside other fields, and the size's bits.
+SIZES = {("pm4", "Indirect"): (3, 0xFFFFF), ("pm4", "DmaData"): (6, 0x3FFFFFF)}
+START_UP = {"ACQUIRE_VM", "RUNTIME_ENABLE", "CREATE_EVENT", "CREATE_QUEUE"}
+# Whether a program has to sleep depends on the host's timing.
+SOMETIMES = {"WAIT_EVENTS"}
+VRAM = 1
 QUEUE_BUFFERS = {
     "ring_base_address": "ring",
     "write_pointer_address": "write pointer",
@@ -37,14 +45,17 @@ class Trace:
     """One program's trace."""
 
     setup: set[str] = field(default_factory=set)
-    """The queues' arguments, and the forms of the packets."""
+    """The ioctls, the queues' arguments, and the forms of the packets."""
     dispatches: list[set[str]] = field(default_factory=list)
     """The state that each dispatch met."""
+    reports: list[str] = field(default_factory=list)
     pm4_dwords: int = 0
     allocations: list[dict[str, int]] = field(default_factory=list)
     registers: dict[str, dict[int, int]] = field(default_factory=dict)
-    invalidated: dict[str, int] = field(default_factory=dict)
-    drained: dict[str, bool] = field(default_factory=dict)
+    ioctls: list[str] = field(default_factory=list)
+    packets: dict[str, list[Packet]] = field(default_factory=dict)
+    """Each queue's packets, in order."""
+    live_queues: dict[int, tuple[int, str]] = field(default_factory=dict)
 
     @classmethod
     def read(cls, path: Path) -> "Trace":
@@ -56,7 +67,12 @@ class Trace:
             elif packet := PACKET.match(line):
                 dwords = [int(dword, 16) for dword in packet[4].split(", ")]
                 trace.add_packet(f"{packet[1]}/{packet[2]}", packet[3], packet[5], dwords)
+            elif line.startswith(("warning", "error")):
+                trace.reports.append(line)
         return trace
+
+    def start_up(self) -> str:
+        return " ".join(dict.fromkeys(name for name in self.ioctls if name in START_UP))
 
     def allocation_at(self, address: int) -> dict[str, int]:
         return next(
@@ -67,12 +83,20 @@ class Trace:
         return f"memory {self.allocation_at(address)['flags']:#x}" if address else "none"
 
     def add_ioctl(self, name: str, args: dict[str, int]) -> None:
-        if name == "ALLOC_MEMORY_OF_GPU":
+        self.ioctls.append(name)
+        if name not in SOMETIMES:
+            self.setup.add(f"calls {name}")
+        if name == "DESTROY_QUEUE":
+            self.live_queues.pop(args["id"])
+        elif name == "ALLOC_MEMORY_OF_GPU":
             self.allocations.append(args)
         elif name == "RUNTIME_ENABLE":
             self.setup.add(f"RUNTIME_ENABLE mode {args['mode_mask']}")
         elif name == "CREATE_QUEUE":
             queue = "compute queue" if args["queue_type"] == 0 else "copy queue"
+            if (args["gpu_id"], queue) in self.live_queues.values():
+                self.setup.add(f"more than one {queue} on a GPU")
+            self.live_queues[args["queue_id"]] = (args["gpu_id"], queue)
             for key, value in args.items():
                 if key in QUEUE_BUFFERS:
                     self.setup.add(f"{queue} {QUEUE_BUFFERS[key]} in {self.memory_at(value)}")
@@ -82,6 +106,7 @@ class Trace:
                 self.setup.add(f"{queue} save area of {self.allocation_at(save_area)['size']:#x}")
 
     def add_packet(self, queue: str, engine: str, name: str, dwords: list[int]) -> None:
+        self.packets.setdefault(queue, []).append((name, dwords.copy()))
         if engine == "pm4":
             self.pm4_dwords += len(dwords)
         if name == "SetRegisters":
@@ -90,12 +115,13 @@ class Trace:
         if name == "Dispatch":
             self.add_dispatch(queue, dwords)
             return
-        if name == "AcquireMem":
-            self.invalidated[queue] = self.invalidated.get(queue, 0) | dwords[7]
-        elif name == "PartialFlush":
-            self.drained[queue] = True
-        elif name == "Indirect":
-            dwords[3] &= ~INDIRECT_SIZE
+        if (engine, name) == ("sdma", "Copy"):
+            for low in (3, 5):
+                flags = self.allocation_at(dwords[low] | dwords[low + 1] << 32)["flags"]
+                if not flags & VRAM:
+                    self.setup.add(f"copies meet the host in memory {flags:#x}")
+        if size := SIZES.get((engine, name)):
+            dwords[size[0]] &= ~size[1]
         variable = VARIABLE.get((engine, name), set())
         shown = ("*" if index in variable else f"{dword:x}" for index, dword in enumerate(dwords))
         self.setup.add(f"{engine} {name} {' '.join(shown)}")
@@ -111,8 +137,6 @@ class Trace:
             f"packet {' '.join(f'{dword:x}' for dword in dwords)}",
             f"entry at page offset {entry % 4096:#x} in {self.memory_at(entry)}",
             f"arguments in {self.memory_at(take_pair(USER_DATA))}",
-            f"caches invalidated before it {self.invalidated.pop(queue, 0):#x}",
-            f"earlier waves have ended {self.drained.get(queue, True)}",
         }
         tmpring_size = registers.pop(TMPRING_SIZE)
         facts.add(f"trap present {bool(registers[RSRC2] & TRAP_PRESENT)}")
@@ -124,5 +148,4 @@ class Trace:
         else:
             facts.add(f"unused scratch size {tmpring_size:#x}")
         facts |= {f"register {number:#x} is {value:#x}" for number, value in registers.items()}
-        self.drained[queue] = False
         self.dispatches.append(facts)

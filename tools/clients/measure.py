@@ -1,7 +1,7 @@
 """Measures what the same launches cost in hcq and in tinygrad: dwords, and the host's time.
 
-Usage: measure.py HCQ HCQ_LAUNCH KERNELS, where KERNELS holds the builds of kernels.cl.
-It fails unless hcq sends fewer dwords. Times are only shown.
+Usage: measure.py dwords|times HCQ HCQ_LAUNCH KERNELS, where KERNELS holds the builds of
+kernels.cl. It fails unless hcq sends fewer dwords. Times are only shown.
 """
 
 import json
@@ -49,27 +49,31 @@ def show(what: str, ours: float, theirs: float) -> None:
     print(f"{what:<48}{ours:>10.1f}{theirs:>12.1f}{theirs / ours:>10.1f}", flush=True)
 
 
-def main() -> bool:
-    hcq, hcq_launch, kernels = map(Path, sys.argv[1:])
-    ours = Client(hcq, kernels, hcq_launch)
-    theirs = Client(hcq, kernels, sys.executable, Path(__file__).with_name("tinygrad_launch.py"))
-    print(f"{'on the virtual GPU':<48}{'hcq':>10}{'tinygrad':>12}{'ratio':>10}")
-    fewer = True
+def compare_dwords(ours: Client, theirs: Client) -> None:
     for title, chain in CHAINS.items():
         dwords = ours.dwords(chain), theirs.dwords(chain)
         show(f"dwords a launch, {title}", *dwords)
         if dwords[0] >= dwords[1]:
-            print("hcq must send fewer dwords than tinygrad")
-            fewer = False
+            sys.exit("hcq must send fewer dwords than tinygrad")
 
+
+def compare_times(ours: Client, theirs: Client) -> None:
     # From another core the virtual GPU would keep taking the doorbell's cache line; a card does not.
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     for client in [ours, theirs] * ROUNDS:
         client.time()
     for row, title in TIMES.items():
         show(f"ns to {title}", *(statistics.median(side.samples[row]) for side in (ours, theirs)))
-    return fewer
+
+
+def main() -> None:
+    compare = {"dwords": compare_dwords, "times": compare_times}[sys.argv[1]]
+    hcq, hcq_launch, kernels = map(Path, sys.argv[2:])
+    ours = Client(hcq, kernels, hcq_launch)
+    theirs = Client(hcq, kernels, sys.executable, Path(__file__).with_name("tinygrad_launch.py"))
+    print(f"{'on the virtual GPU':<48}{'hcq':>10}{'tinygrad':>12}{'ratio':>10}")
+    compare(ours, theirs)
 
 
 if __name__ == "__main__":
-    sys.exit(0 if main() else 1)
+    main()
