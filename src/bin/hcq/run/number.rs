@@ -76,8 +76,8 @@ impl Type {
             }
             _ => text.parse(),
         };
-        match parsed.map_err(|error| *error.kind()) {
-            Ok(value) if (least..=most).contains(&value) => Ok(value as u64),
+        match parsed.as_ref().map_err(|error| error.kind()) {
+            Ok(&value) if (least..=most).contains(&value) => Ok(value as u64),
             Ok(_) | Err(IntErrorKind::PosOverflow | IntErrorKind::NegOverflow) => {
                 Err(format!("{text} is out of range for {} ({least} to {most})", self.name))
             }
