@@ -5,11 +5,16 @@ Needs cargo-public-api on the path. With --release, it then adds today's items t
 """
 
 import argparse
+import json
 import os
 import re
 import subprocess
 import sys
+import time
+import tomllib
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 SNAPSHOT = ROOT / "tests/released/api.txt"
@@ -19,20 +24,68 @@ NOT_PROMISED = re.compile(r"^impl(<.*>)? (!|(Freeze|UnsafeUnpin|StructuralPartia
 PRIVATE_PATH = re.compile(r"\b(core|std|alloc)::([a-z_0-9]+::)*|\bhcq::([a-z_]+::)*(?=sealed::)")
 # A program may match, build or implement these in full, so a new member breaks it.
 CLOSED_TYPE = re.compile(r"^pub (?:enum|struct|trait) ([\w:]+)")
+NAME = re.compile(
+    r"^(?:#\S+ )*pub (?:unsafe |const )*(?:mod|struct|enum|trait|type|fn) (hcq[\w:]+)"
+)
+DERIVED = re.compile(r"::(clone|cmp|default|drop|eq|fmt|from|hash|partial_cmp|source)$")
 MEMBER = re.compile(r"^pub (?:(?:unsafe )?fn |type |const )?([\w:]+)::\w+")
 
 
-def public_items(package: Path) -> list[str]:
+def documented(package: Path, *flags: str) -> tuple[list[str], Any]:
+    """The lines of cargo-public-api, and the JSON of rustdoc that they come from."""
     target = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
     rustdoc = ["cargo", "rustdoc", "--quiet", "--locked", "--lib", "--target-dir", str(target)]
-    as_json = ["--", "-Z", "unstable-options", "--output-format", "json"]
+    # Every run writes the same file. A new cfg keeps cargo from trusting the last run's.
+    as_json = ["--", "-Zunstable-options", "--output-format=json", f"--cfg=run_{time.time_ns()}"]
     # Only rustdoc's JSON output is unstable, so the stable compiler is asked to allow it.
     unstable = os.environ | {"RUSTC_BOOTSTRAP": "hcq"}
-    subprocess.run(rustdoc + as_json, cwd=package, env=unstable, check=True)
-    lister = ["cargo", "public-api", "--omit", "blanket-impls", "--rustdoc-json"]
-    listing = subprocess.check_output([*lister, target / "doc/hcq.json"], cwd=package, text=True)
+    quiet = "--cap-lints=allow"
+    subprocess.run([*rustdoc, *flags, *as_json, quiet], cwd=package, env=unstable, check=True)
+    output = target / "doc/hcq.json"
+    lister = ["cargo", "public-api", "--omit", "blanket-impls", "--rustdoc-json", str(output)]
+    listing = subprocess.check_output(lister, cwd=package, text=True)
     items = (PRIVATE_PATH.sub("", line) for line in listing.splitlines())
-    return list(dict.fromkeys(item for item in items if not NOT_PROMISED.match(item)))
+    return [item for item in items if not NOT_PROMISED.match(item)], json.loads(output.read_text())
+
+
+def shapes(index: dict[str, Any], traits: set[str]) -> Iterator[str]:
+    """What programs can rely on, and the lines of cargo-public-api do not show."""
+    for item in index.values():
+        name, ((kind, inner),) = item["name"], item["inner"].items()
+        if item["crate_id"] != 0:
+            continue
+        if kind == "trait" and inner["is_dyn_compatible"] and name in traits:
+            yield f"dyn {name} is a type"
+        # An enum that no program can reach has no impls here, not even of the auto traits.
+        elif kind == "enum" and inner["impls"]:
+            yield from discriminants(name, [index[str(number)] for number in inner["variants"]])
+
+
+def discriminants(enum: str, variants: list[Any]) -> Iterator[str]:
+    bodies = [variant["inner"]["variant"] for variant in variants]
+    if all(body["kind"] == "plain" for body in bodies):
+        value = -1
+        for variant, body in zip(variants, bodies):
+            value = int(body["discriminant"]["value"]) if body["discriminant"] else value + 1
+            yield f"{enum}::{variant['name']} as isize is {value}"
+
+
+def features(package: Path) -> list[str]:
+    table = tomllib.loads((package / "Cargo.toml").read_text())["features"]
+    return [f"feature {it}" for it in table] + [f"default feature {it}" for it in table["default"]]
+
+
+def public_items(package: Path) -> list[str]:
+    items, rustdoc = documented(package)
+    bare, _ = documented(package, "--no-default-features")
+    always = [f"with no features: {match[1]}" for item in bare if (match := NAME.match(item))]
+    always = [item for item in always if not DERIVED.search(item)]
+    traits = {
+        match[1] for item in items if (match := re.match(r"pub trait \S*::(\w+)\b(?!::)", item))
+    }
+    return list(
+        dict.fromkeys(items + sorted(shapes(rustdoc["index"], traits)) + features(package) + always)
+    )
 
 
 def data_owner(item: str) -> str | None:
@@ -59,11 +112,17 @@ def check_planted_breaks(released: list[str]) -> None:
     """Shows that the check can fail, and that it allows a plain addition."""
     method = next(item for item in released if item.startswith("pub fn hcq::Device::alloc("))
     others = [item for item in released if item != method]
-    send = "impl Send for hcq::Buffer"
+
+    def without(item: str) -> list[str]:
+        return [other for other in released if other != item]
+
     planted = {
         "a removed method": others,
         "a changed parameter": [*others, method.replace("usize", "u64")],
-        "a lost auto trait": [item for item in released if item != send],
+        "a lost auto trait": without("impl Send for hcq::Buffer"),
+        "a variant put before others": without("Linux::V6_12 as isize is 1"),
+        "a type moved behind a feature": without("with no features: hcq::Device"),
+        "a feature that is no longer a default": without("default feature cuda"),
         "a new trait method": [*released, "pub fn hcq::AsArg::size(&self) -> usize"],
     }
     for name, items in planted.items():
@@ -88,7 +147,7 @@ def main() -> None:
         sys.exit("\n".join(found))
     if options.release:
         SNAPSHOT.write_text("".join(f"{item}\n" for item in current))
-    check_planted_breaks(released or current)
+    check_planted_breaks(current if options.release else released)
     print(f"all {len(released)} released items hold, of {len(current)} in all")
 
 
