@@ -7,23 +7,24 @@ checkout=$PWD
 # The dependencies are built once, and shared with the checkout's own release build.
 export CARGO_TARGET_DIR=$checkout/target
 outside=$(mktemp -d)
-trap 'rm -rf "$outside"' EXIT
+# Installing leaves its own build in place of the checkout's, which cargo restores when next run.
+trap 'rm -rf "$outside" "$checkout/target/release/hcq"' EXIT
 
 cargo package --locked --allow-dirty --no-verify
-tar -xzf "$(ls -t target/package/hcq-*.crate | head -1)" -C "$outside"
+archive=$(ls -t "$checkout"/target/package/hcq-*.crate | head -1)
 cd "$outside"
+
+# An optimised hcq takes minutes to build, and shows no more about what is shipped.
+install=(cargo install --config profile.release.package.hcq.opt-level=0)
+# The README's line. Without --locked it takes today's versions of the dependencies, as users do.
+"${install[@]}" --root from-git --git "file://$checkout" hcq
+# The files get today's time, or cargo would take the last build for theirs.
+tar --touch -xzf "$archive"
 unpacked=$(echo "$outside"/hcq-*)
-
-install_afresh() {
-  # Cargo would take the checkout's own build for that of the other sources.
-  cargo clean --quiet --release --package hcq --manifest-path "$checkout/Cargo.toml"
-  cargo install --locked "$@"
-}
-
-install_afresh --root from-git --git "file://$checkout" hcq
-install_afresh --root from-archive --path "$unpacked"
+"${install[@]}" --locked --root from-archive --path "$unpacked"
 for root in from-git from-archive; do
-  $root/bin/hcq conform --device sim:0 | tail -1
+  $root/bin/hcq doctor --device sim:0
+  $root/bin/hcq conform --device sim:0 run_to_3
 done
 
 cargo new --quiet --vcs none dependent
@@ -36,4 +37,4 @@ fn main() {
     assert!(refusal.contains("no sim backend"), "{refusal}");
 }
 RUST
-cargo run
+cargo run --release --config profile.release.package.hcq.opt-level=0

@@ -10,26 +10,13 @@ from ctypes import byref, c_float, c_int, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 
 import numpy as np
+from library import Library
 from numpy.typing import NDArray
 
 Words = NDArray[np.uint32]
 KERNELS = Path(sys.argv[1])
 HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE = 1, 2, 3
 random = np.random.default_rng(5)
-
-
-class Library:
-    """Calls functions that return a status, which must be 0."""
-
-    def __init__(self, name: str) -> None:
-        self.library = ctypes.CDLL(name)
-
-    def __getattr__(self, name: str) -> Callable[..., None]:
-        def call(*arguments: object) -> None:
-            status = self.library[name](*arguments)
-            assert status == 0, f"{name} gives {status}"
-
-        return call
 
 
 hsa, hip = Library("libhsa-runtime64.so.1"), Library("libamdhip64.so.6")
