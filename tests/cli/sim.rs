@@ -40,6 +40,7 @@ fn main() {
         signals_are_passed_on,
         ending_children_fail_no_call,
         no_process_is_left_behind,
+        killing_either_of_its_processes_ends_all_descendants,
         an_exit_or_an_exec_frees_what_a_process_had,
         kfd_serves_threads_and_not_heirs,
         a_sleeper_blocks_nobody_and_wakes_for_a_signal,
@@ -49,6 +50,8 @@ fn main() {
         a_race_is_reported_and_shuffling_shows_it,
         the_trace_has_ioctls_and_packets,
         failures_of_its_own_are_explained,
+        a_trace_that_does_not_fit_leaves_the_old_one,
+        strict_fails_a_program_that_breaks_a_rule,
     ];
     let refusal =
         Some(sim("", &["true"]).err).filter(|err| err.contains(FORBIDDEN) && !system_allows_it());
@@ -195,6 +198,47 @@ fn no_process_is_left_behind() {
     eventually(|| std::fs::read_link(format!("/proc/{program}/exe")).is_err());
 }
 
+fn killing_either_of_its_processes_ends_all_descendants() {
+    for kills_the_server in [false, true] {
+        let (mut child, pids) =
+            started("sleep 600 & a=$!; (setsid sleep 600 & echo $PPID $a $!); wait");
+        let pids = Vec::from_iter(pids.split(' ').map(|pid| Pid::from_raw(pid.parse().unwrap())));
+        let program_of = |pid: &Pid| std::fs::read_link(format!("/proc/{pid}/exe"));
+        let server = program_of(&pids[0]).unwrap();
+        eventually(|| pids[1..].iter().all(|pid| program_of(pid).unwrap().ends_with("sleep")));
+        assert!(server.ends_with("hcq"));
+        kill(
+            if kills_the_server { pids[0] } else { Pid::from_raw(child.id() as i32) },
+            Signal::SIGKILL,
+        )
+        .unwrap();
+        assert_eq!(ending_of(&mut child).signal(), Some(libc::SIGKILL));
+        eventually(|| pids.iter().all(|pid| program_of(pid).is_err()));
+    }
+}
+
+fn a_trace_that_does_not_fit_leaves_the_old_one() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "earlier").unwrap();
+    // The limit binds the virtual GPU's files too, so the guest makes only calls that need none.
+    let script = r#"trap '' XFSZ; ulimit -f 1; exec "$0" sim --trace "$1" -- "$2""#;
+    let mut limited = Command::new("sh");
+    limited.args(["-c", script, HCQ]).arg(file.path()).arg(std::env::current_exe().unwrap());
+    limited.env(GUEST, "break_a_rule");
+    assert_mentions(
+        &Run::of(&mut watched(limited)).ended_with(125).err,
+        &["--trace: cannot write", "too large"],
+    );
+    assert_eq!(std::fs::read_to_string(&file).unwrap(), "earlier");
+}
+
+fn strict_fails_a_program_that_breaks_a_rule() {
+    let status = |script: &str| sim("--strict", &["sh", "-c", script]).status.code();
+    assert_eq!(status("true"), Some(0));
+    assert_eq!(status(&format!("{GUEST}=break_a_rule \"$TESTS\"")), Some(123));
+    assert_eq!(status(&format!("{GUEST}=break_a_rule \"$TESTS\"; exit 9")), Some(9));
+}
+
 fn an_exit_or_an_exec_frees_what_a_process_had() {
     guests("hoard_and_exit hoard_and_exec hoard").clean();
 }
@@ -258,7 +302,7 @@ fn failures_of_its_own_are_explained() {
     for (run, status, cause) in [
         (sim("", &["/no/such/program"]), 127, "cannot run /no/such/program"),
         (sim("", &["/"]), 126, "cannot run /"),
-        (sim("--trace /no/such/file", &["true"]), 125, "cannot write the trace to \"/no/such/file"),
+        (sim("--trace /no/such/file", &["true"]), 125, "--trace: cannot write \"/no/such/file"),
         (sim("--kernel 5.4", &["true"]), 2, "6.1, 6.12, 7.2, latest"),
         (sim("", &[HCQ, "sim", "true"]), 125, FORBIDDEN),
     ] {

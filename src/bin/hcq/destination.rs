@@ -44,7 +44,7 @@ impl<'a> Destination<'a> {
 
     /// For output that is too long to keep in memory: a file to write it to, and then to give to
     /// [`Self::finish`]. That is a temporary file, or the destination itself if it is a stream.
-    #[allow(dead_code, reason = "only `hcq sim` uses it")]
+    #[cfg(feature = "sim")]
     pub fn begin(&self) -> Result<File, Failure> {
         let file = if self.is_stream() {
             File::create(self.0)
@@ -56,7 +56,7 @@ impl<'a> Destination<'a> {
     }
 
     /// Replaces the file with all that was written to the one from [`Self::begin`].
-    #[allow(dead_code, reason = "only `hcq sim` uses it")]
+    #[cfg(feature = "sim")]
     pub fn finish(&self, mut written: &File) -> Result<(), Failure> {
         if self.is_stream() {
             return Ok(());

@@ -10,18 +10,20 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, PoisonError};
 
-use hcq::sim::{Config, ConfigError, Machine, SpawnError};
+use hcq::sim::{Config, ConfigError, Machine, Severity, SpawnError};
+use nix::sys::signal::SigSet;
 use nix::unistd::Pid;
 
 use crate::destination::expect_apart;
 use crate::output::{Failure, printable};
-use child::{Ending, die_of, kill_descendants, take_over_signals, wait_for};
+use child::{Ending, Role, die_of, kill_descendants, split, take_over_signals, wait_for};
 use trace::Trace;
 
 /// As `env` and `timeout` have them.
 const OWN_FAILURE: i32 = 125;
 const NOT_EXECUTABLE: i32 = 126;
 const NOT_FOUND: i32 = 127;
+const RULE_BROKEN: i32 = 123;
 
 const REPORTS_SHOWN_PER_RULE: u32 = 3;
 
@@ -30,9 +32,10 @@ const REPORTS_SHOWN_PER_RULE: u32 = 3;
 HCQ_SIM gives further settings, as in vram=8G,no-peer.
 
 Exit status: the program's; 125 if the virtual GPU cannot be served, 126 if the program cannot
-be run, 127 if it is not found.")]
+be run, 127 if it is not found; with --strict, 123 if it succeeds and has broken a rule.")]
 pub struct Options {
-    /// The chip: gfx1100, gfx1101, gfx1102, gfx1103, gfx1150 or gfx1151 [default: gfx1100]
+    /// The chip: gfx1100 to gfx1103, gfx1150 to gfx1153, gfx1200 or gfx1201; without kernels
+    /// gfx1030, gfx1036, gfx90a, gfx942 or gfx950; or several, as in gfx1100+gfx1036 [default: gfx1100]
     #[arg(long, value_name = "NAME", value_parser = chip)]
     chip: Option<String>,
     /// The number of GPUs [default: 2]
@@ -50,6 +53,9 @@ pub struct Options {
     /// Delay and reorder whatever a card may, by choices that this number seeds
     #[arg(long, value_name = "SEED")]
     shuffle: Option<u64>,
+    /// Fail if the program breaks a rule that the hardware or Linux is known to have
+    #[arg(long)]
+    strict: bool,
     /// Write each ioctl, packet and report to a file
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
@@ -93,20 +99,47 @@ pub fn run(options: &Options) -> Result<(), Failure> {
     }
 }
 
-fn supervise(config: Config, options: &Options) -> Result<Ending, (i32, String)> {
-    let own = |error: &dyn ToString| (OWN_FAILURE, error.to_string());
-    let trace_failed = |error: &io::Error| {
-        let path = options.trace.as_deref().unwrap_or(Path::new(""));
-        own(&format!("cannot write the trace to {path:?}: {error}"))
+/// An exit status of `hcq sim`'s own, and its reason.
+type Refusal = (i32, String);
+
+fn own(error: &dyn ToString) -> Refusal {
+    (OWN_FAILURE, error.to_string())
+}
+
+fn supervise(config: Config, options: &Options) -> Result<Ending, Refusal> {
+    let mut command = Command::new(&options.command[0]);
+    command.args(&options.command[1..]);
+    let signals = take_over_signals(&mut command).map_err(|errno| own(&errno))?;
+    // SAFETY: the command has started no thread yet.
+    match unsafe { split() } {
+        Ok(Role::Front { server }) => {
+            let ending = wait_for(server, &signals, None);
+            kill_descendants();
+            Ok(ending)
+        }
+        Ok(Role::Server { front }) => serve(config, options, command, &signals, front),
+        Err(errno) => Err(own(&format!(
+            "cannot start a process; the limit on them (ulimit -u, or a cgroup's pids.max) may be reached: {errno}"
+        ))),
+    }
+}
+
+fn serve(
+    config: Config,
+    options: &Options,
+    command: Command,
+    signals: &SigSet,
+    front: Pid,
+) -> Result<Ending, Refusal> {
+    let trace_failed = |failure| match failure {
+        Failure::Error(cause) | Failure::Usage(cause) => own(&format!("--trace: {cause}")),
+        Failure::Reported => own(&"--trace"),
     };
     let machine = Machine::new(config).map_err(|error| own(&error))?;
     show_reports(&machine);
     let trace = options.trace.as_deref().map(|path| Trace::follow(&machine, path));
-    let trace = trace.transpose().map_err(|error| trace_failed(&error))?;
+    let trace = trace.transpose().map_err(trace_failed)?;
 
-    let mut command = Command::new(&options.command[0]);
-    command.args(&options.command[1..]);
-    let signals = take_over_signals(&mut command).map_err(|errno| own(&errno))?;
     let (child, supervisor) = machine.spawn(command).map_err(|error| match error {
         SpawnError::Program(error) => (
             if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { NOT_EXECUTABLE },
@@ -114,10 +147,14 @@ fn supervise(config: Config, options: &Options) -> Result<Ending, (i32, String)>
         ),
         other => own(&other),
     })?;
-    let ending = wait_for(Pid::from_raw(child.id() as i32), &signals);
+    let ending = wait_for(Pid::from_raw(child.id() as i32), signals, Some(front));
     kill_descendants();
     drop(supervisor);
-    trace.map_or(Ok(()), |trace| trace.finish()).map_err(|error| trace_failed(&error))?;
+    trace.map_or(Ok(()), Trace::finish).map_err(trace_failed)?;
+    let has_error = || machine.reports().iter().any(|report| report.severity == Severity::Error);
+    if options.strict && matches!(ending, Ending::Exited(0)) && has_error() {
+        return Err((RULE_BROKEN, "the program has broken a hardware rule".into()));
+    }
     Ok(ending)
 }
 
