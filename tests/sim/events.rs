@@ -211,3 +211,14 @@ fn a_reset_stops_the_queues_and_says_so() {
     assert!(!queues[1].is_done() && !client.is_set(client.memory_event));
     client.expect(&[]);
 }
+
+#[test]
+fn a_fault_can_come_after_the_reset_that_it_causes() {
+    for (spec, resets) in [("", false), ("fault-resets", true)] {
+        let client = Client::ready(spec);
+        let queue = client.queue(SDMA);
+        queue.start(&crate::client::packets::fill(0x5_0000, 0, 0));
+        assert_eq!(qword(&client.await_event(client.memory_event), 4), 0x5_0000);
+        assert_eq!(client.is_set(client.hardware_event), resets);
+    }
+}

@@ -8,13 +8,13 @@ use hcq::sim::{Access, Config, GpuConfig, Linux, Machine, Process};
 
 use crate::client::*;
 
-fn boot(spec: &str, change: impl FnOnce(&mut Config)) -> Process {
+pub fn boot(spec: &str, change: impl FnOnce(&mut Config)) -> Process {
     let mut config = Config::from_spec(spec).unwrap();
     change(&mut config);
     Machine::new(config).unwrap().process()
 }
 
-fn properties(process: &Process, below_nodes: &str) -> BTreeMap<String, u64> {
+pub fn properties(process: &Process, below_nodes: &str) -> BTreeMap<String, u64> {
     let text = read(process, &format!("{NODES}/{below_nodes}/properties")).unwrap();
     let pairs = text.lines().map(|line| line.split_once(' ').unwrap());
     pairs.map(|(key, value)| (key.into(), value.parse().unwrap())).collect()

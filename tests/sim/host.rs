@@ -181,3 +181,26 @@ fn no_flipped_bit_brings_an_engine_down() {
         }
     });
 }
+
+#[test]
+fn a_thread_that_cannot_start_fails_its_queue_and_names_the_limit() {
+    use nix::sys::resource::{Resource::RLIMIT_AS, getrlimit, setrlimit};
+    alone("a_thread_that_cannot_start_fails_its_queue_and_names_the_limit", || {
+        let client = Client::ready("gpus=1");
+        let plans = [SDMA, COMPUTE].map(|kind| client.plan(kind));
+        let statm = fs::read_to_string("/proc/self/statm").unwrap();
+        let pages: u64 = statm.split(' ').next().unwrap().parse().unwrap();
+        let (soft, hard) = getrlimit(RLIMIT_AS).unwrap();
+        // A thread's stack needs 2 MiB.
+        setrlimit(RLIMIT_AS, pages * 4096 + (1 << 20), hard).unwrap();
+        let results =
+            plans.each_ref().map(|plan| client.call(CREATE_QUEUE, plan.args(&client)).err());
+        setrlimit(RLIMIT_AS, soft, hard).unwrap();
+        assert_eq!(results, [Some(Errno::ENOMEM); 2]);
+        assert!(client.expect_soon(&["Q20", "Q20"]).contains("ulimit -v"));
+        for plan in plans {
+            client.create(plan).unwrap().run(&[]);
+        }
+        assert_eq!(client.machine.counters().most_compute_queues_by_gpu, [1]);
+    });
+}

@@ -3,6 +3,8 @@
 #![cfg(feature = "sim")]
 
 mod aql;
+mod bad_machines;
+mod chips;
 mod client;
 mod compute;
 mod copy;
@@ -13,7 +15,9 @@ mod hazards;
 mod host;
 mod memory;
 mod mutations;
+mod observers;
 mod opening;
 mod queues;
+mod rejections;
 mod rings;
 mod shuffle;

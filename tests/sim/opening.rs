@@ -174,3 +174,36 @@ fn the_render_node_describes_the_device() {
     assert_eq!(info(&client, 0, 0x7777, 4), Err(Errno::EINVAL));
     client.expect(&["K13"]);
 }
+
+#[test]
+fn the_last_page_fault_names_its_page_and_its_requester() {
+    use crate::client::kernels::*;
+    const GPUVM_FAULT: u32 = 0x23;
+    const WILD: u64 = 0x5_0123;
+    // The ids of `gfxhub_client_ids`: the vector cache, the scalar cache, CPC, SDMA0.
+    for (requester, is_write) in [(8, 1), (10, 0), (5, 1), (13, 0)] {
+        let client = Client::ready("");
+        let (program, page) = (Program::new(&client, 0, &add()), client.buffer(4096, GTT));
+        assert_eq!(info(&client, 0, GPUVM_FAULT, 16).unwrap()[..4], [0; 4]);
+        let (kind, packets) = match requester {
+            8 => (COMPUTE, program.launch(0, 1, arguments(WILD & !3, page.address, 0))),
+            10 => (
+                COMPUTE,
+                [registers_for(&client, program.code.address), user_data(WILD & !63), dispatch(1)]
+                    .concat(),
+            ),
+            5 => (COMPUTE, packets::dma_data(WILD, page.address, 4)),
+            _ => (SDMA, packets::copy(page.address, WILD, 4)),
+        };
+        let queue = client.queue(kind);
+        queue.start(&packets);
+        client.await_event(client.memory_event);
+        let [low, high, status, hub, ..] = info(&client, 0, GPUVM_FAULT, 16).unwrap();
+        assert_eq!(
+            [low, high, status >> 9 & 0x1FF, status >> 18 & 1, hub],
+            [0x5_0000, 0, requester, is_write, 0]
+        );
+        assert_eq!(info(&client, 1, GPUVM_FAULT, 16).unwrap()[..4], [0; 4]);
+    }
+    assert_eq!(info(&Client::acquired("kernel=6.1"), 0, GPUVM_FAULT, 16), Err(Errno::EINVAL));
+}

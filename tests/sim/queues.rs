@@ -189,3 +189,24 @@ fn a_queue_without_fault_events_is_a_warning() {
     client.queue(SDMA);
     client.expect(&["E9?"]);
 }
+
+#[test]
+fn a_queue_leaves_its_engine_in_mid_kernel_and_goes_on_later() {
+    use crate::dispatch::{Bench, ENDLESS};
+    let bench = Bench::new("", ENDLESS);
+    let (client, queue) = (&bench.client, &bench.queue);
+    queue.start(&bench.launch(&[]));
+    let instructions = || client.machine.counters().wave_instructions;
+    eventually(|| instructions() > 0);
+    client.set_percentage(queue, 0).unwrap();
+    let before = instructions();
+    linger();
+    assert_eq!(instructions(), before);
+    client.set_percentage(queue, 100).unwrap();
+    eventually(|| instructions() > before);
+    assert_eq!(client.machine.counters().dispatches, 1);
+    assert_eq!(client.set_percentage(queue, 101), Err(Errno::EINVAL));
+    client.destroy(queue).unwrap();
+    assert_eq!(client.set_percentage(queue, 100), Err(Errno::EFAULT));
+    client.expect(&["Q2", "Q24"]);
+}

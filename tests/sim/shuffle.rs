@@ -131,3 +131,14 @@ fn a_host_that_expects_the_interrupt_with_the_write() {
         client.is_set(event)
     });
 }
+
+#[test]
+fn a_partial_flush_does_not_wait_for_dma_data() {
+    exposed(|bench, cured| {
+        bench.data.set(0, &[5]);
+        let between = if cured { &DMA_DRAIN[..] } else { &PARTIAL_FLUSH };
+        let queue = bench.client.queue(COMPUTE);
+        queue.run(&[&dma_data(bench.at[1], bench.at[0], 4), between, &bench.step(1)].concat());
+        bench.get(2) == 6
+    });
+}

@@ -177,5 +177,6 @@ pub fn unseen_by_cpu(writer: &Operation, address: u64, memory: &GpuMemory<'_>) -
         writer.work,
         place(address, memory)
     );
-    Some(Report::warning(if in_vram { "P24" } else { "K23" }, message))
+    let host_rule = if writer.queue.engines_bypass_gl2 { "N8" } else { "K23" };
+    Some(Report::warning(if in_vram { "P24" } else { host_rule }, message))
 }

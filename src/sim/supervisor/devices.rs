@@ -64,10 +64,16 @@ impl Devices {
         };
         let file = FileId::at(Path::new(&caller.link_to(fd)))?;
         let process = self.process_of(caller)?;
-        process.adopt(file, *kind)?;
+        if !matches!(call, DeviceCall::Duplicate) {
+            process.adopt(file, *kind)?;
+        }
         match call {
             DeviceCall::Ioctl { request, argument } => {
                 process.ioctl(file, request, argument, interrupted).map(|()| Reply::Value(0))
+            }
+            DeviceCall::Duplicate => {
+                process.flush(file);
+                Ok(Reply::Continue)
             }
             // Once the request has passed, the host maps the memfd.
             DeviceCall::Map(request) => process.locate(file, &request).map(|_| Reply::Continue),

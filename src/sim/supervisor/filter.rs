@@ -56,8 +56,14 @@ pub enum FileCall {
 
 #[derive(Clone, Copy)]
 pub enum DeviceCall {
-    Ioctl { request: u32, argument: u64 },
+    Ioctl {
+        request: u32,
+        argument: u64,
+    },
     Map(MapRequest),
+    /// `dup`, or its close-on-exec form. It stands for the `close` that follows, which is too common
+    /// a call to stop.
+    Duplicate,
 }
 
 #[derive(Clone, Copy)]
@@ -121,6 +127,9 @@ pub fn decode(call: &seccomp_data) -> Option<SystemCall> {
             let map = MapRequest { len: a[1], prot: a[2] as i32, flags: a[3] as i32, offset: a[5] };
             Some(SystemCall::Device(a[4] as i32, DeviceCall::Map(map)))
         }
+        libc::SYS_dup | libc::SYS_fcntl => {
+            Some(SystemCall::Device(a[0] as i32, DeviceCall::Duplicate))
+        }
         libc::SYS_rt_sigaction => Some(SystemCall::ChildAction(a[1])),
         number => {
             let (name, call) = FILE_CALLS.iter().find(|(known, _)| *known == number)?.1(a);
@@ -159,11 +168,18 @@ pub fn program() -> Option<Vec<sock_filter>> {
     ];
     let sigaction =
         [vec![load(argument(0))], when(BPF_JEQ, libc::SIGCHLD as u32, &[notify]), vec![allow]];
+    let fcntl = [
+        vec![load(argument(1))],
+        when(BPF_JEQ, libc::F_DUPFD_CLOEXEC as u32, &[notify]),
+        vec![allow],
+    ];
     let mut native = vec![load(offset_of!(seccomp_data, nr))];
     native.extend(FILE_CALLS.iter().flat_map(|(call, _)| when(BPF_JEQ, *call as u32, &[notify])));
     native.extend(when(BPF_JEQ, libc::SYS_ioctl as u32, &ioctl.concat()));
     native.extend(when(BPF_JEQ, libc::SYS_mmap as u32, &mmap.concat()));
     native.extend(when(BPF_JEQ, libc::SYS_rt_sigaction as u32, &sigaction.concat()));
+    native.extend(when(BPF_JEQ, libc::SYS_dup as u32, &[notify]));
+    native.extend(when(BPF_JEQ, libc::SYS_fcntl as u32, &fcntl.concat()));
     let architecture = load(offset_of!(seccomp_data, arch));
     Some([vec![architecture], when(BPF_JEQ, ARCHITECTURE?, &native), vec![allow]].concat())
 }

@@ -41,6 +41,45 @@ pub fn add() -> Vec<u32> {
     [LOAD, &[ADD], STORE, &[END]].concat()
 }
 
+/// [`add`] for gfx12, where the work-group's id is in ttmp9 (N5).
+const ADD_ON_GFX12: &[u32] = &[
+    0xF400_4100, // s_load_b128 s[4:7], s[0:1], 0x0
+    0xF800_0000,
+    0xF400_0200, // s_load_b32 s8, s[0:1], 0x10
+    0xF800_0010,
+    0xD646_0000, // v_lshl_add_u32 v0, ttmp9, 5, v0
+    0x0401_0A75,
+    0x3000_0082, // v_lshlrev_b32 v0, 2, v0
+    0xBFC7_0000, // s_wait_kmcnt 0x0
+    0xEE05_0006, // global_load_b32 v1, v0, s[6:7]
+    0x0000_0001,
+    0x0000_0000,
+    0xBFC0_0000, // s_wait_loadcnt 0x0
+    0x4A02_0208, // v_add_nc_u32 v1, s8, v1
+    0xEE06_8004, // global_store_b32 v0, v1, s[4:5]
+    0x0080_0000,
+    0x0000_0000,
+    0xBFB0_0000, // s_endpgm
+];
+
+fn is_gfx12(client: &Client) -> bool {
+    client.gpus[0].chip / 10_000 == 12
+}
+
+/// [`add`] for the client's chip.
+pub fn add_for(client: &Client) -> Vec<u32> {
+    if is_gfx12(client) { ADD_ON_GFX12.into() } else { add() }
+}
+
+/// [`registers`] for the client's chip, in one run. gfx12 has neither PRIV nor TRAP_PRESENT (N3).
+pub fn registers_for(client: &Client, code: u64) -> Vec<u32> {
+    let mut packets = registers(code).map(|(_, packet)| packet).concat();
+    if is_gfx12(client) {
+        packets.extend(set_registers(0x212, &[0, RESOURCES[1] & !(1 << 6)]));
+    }
+    packets
+}
+
 pub fn arguments(to: u64, from: u64, number: u32) -> [u32; 5] {
     [lo(to), hi(to), lo(from), hi(from), number]
 }
@@ -73,19 +112,20 @@ pub fn dispatch(groups: u32) -> Vec<u32> {
 pub struct Program {
     pub code: Buffer,
     pub arguments: Buffer,
+    registers: Vec<u32>,
 }
 
 impl Program {
     pub fn new(client: &Client, gpu: usize, kernel: &[u32]) -> Program {
         let [code, arguments] = [8192; 2].map(|size| client.buffer_on(gpu, size, GTT));
         code.set(0, kernel);
-        Program { code, arguments }
+        Program { registers: registers_for(client, code.address), code, arguments }
     }
 
     /// Writes the arguments in the `slot`th cache line. No packet orders the dispatch.
     pub fn launch(&self, slot: u64, groups: u32, arguments: [u32; 5]) -> Vec<u32> {
         self.arguments.set(64 * slot, &arguments);
-        let registers = registers(self.code.address).map(|(_, packet)| packet).concat();
-        [registers, user_data(self.arguments.address + 64 * slot), dispatch(groups)].concat()
+        [self.registers.clone(), user_data(self.arguments.address + 64 * slot), dispatch(groups)]
+            .concat()
     }
 }

@@ -16,6 +16,7 @@ pub use queue::*;
 
 pub const GET_VERSION: u32 = 0x8008_4B01;
 pub const CREATE_QUEUE: u32 = 0xC060_4B02;
+pub const UPDATE_QUEUE: u32 = 0x4018_4B07;
 pub const DESTROY_QUEUE: u32 = 0xC008_4B03;
 pub const CREATE_EVENT: u32 = 0xC020_4B08;
 pub const DESTROY_EVENT: u32 = 0x4008_4B09;
@@ -81,6 +82,8 @@ pub fn linger() {
 pub struct Gpu {
     pub id: u32,
     pub render: OwnedFd,
+    /// `gfx_target_version`.
+    pub chip: u32,
 }
 
 pub struct Client {
@@ -94,17 +97,24 @@ pub struct Client {
 }
 
 impl Client {
-    /// Only opens the device files.
+    /// Only opens the device files, and lets their page tables be cleared (K42).
     pub fn opened(config: Config) -> Client {
         let (first, count) = (config.cpu_nodes, config.gpus.len() as u32);
+        let chips = Vec::from_iter(config.gpus.iter().map(|gpu| gpu.gfx_target_version));
         let machine = Machine::new(config).unwrap();
         let process = machine.process();
         let gpus = (0..count).filter_map(|index| {
             let id = read(&process, &format!("{NODES}/{}/gpu_id", first + index)).ok()?;
             let render = process.open(format!("/dev/dri/renderD{}", 128 + index).as_ref());
-            Some(Gpu { id: id.trim().parse().unwrap(), render: render.unwrap() })
+            Some(Gpu {
+                id: id.trim().parse().unwrap(),
+                render: render.unwrap(),
+                chip: chips[index as usize],
+            })
         });
-        let (gpus, kfd) = (gpus.collect(), process.open("/dev/kfd".as_ref()).unwrap());
+        let (gpus, kfd) = (Vec::from_iter(gpus), process.open("/dev/kfd".as_ref()).unwrap());
+        gpus.iter().for_each(|gpu| process.flush(gpu.render.as_fd()).unwrap());
+        std::thread::sleep(Duration::from_millis(1));
         Client { machine, process, kfd, gpus, event_page: None, memory_event: 0, hardware_event: 0 }
     }
 

@@ -41,6 +41,26 @@ pub fn indirect(address: u64, dwords: usize) -> Vec<u32> {
     pm4(0x3F, &[lo(address), hi(address), dwords as u32 | 1 << 23])
 }
 
+pub const DMA_DRAIN: [u32; 7] = [0xC005_5000, 0, 0, 0, 0, 0, 0];
+
+pub fn dma_data(to: u64, from: u64, bytes: u32) -> Vec<u32> {
+    pm4(0x50, &[3 << 29 | 3 << 20, lo(from), hi(from), lo(to), hi(to), bytes | 1 << 30])
+}
+
+pub fn timestamp(address: u64) -> Vec<u32> {
+    pm4(0x49, &[0x514, 0x6300_0000, lo(address), hi(address), 0, 0, 0])
+}
+
+pub fn sdma_timestamp(address: u64) -> Vec<u32> {
+    vec![0x20D, lo(address), hi(address)]
+}
+
+pub const SDMA_CACHES: [u32; 5] = [0x111, 0, 0xC3C0 << 16, 0, 0];
+
+pub fn plain_fence(address: u64, value: u32) -> Vec<u32> {
+    vec![5, lo(address), hi(address), value]
+}
+
 pub fn copy(to: u64, from: u64, bytes: u64) -> Vec<u32> {
     vec![1, bytes as u32 - 1, 0, lo(from), hi(from), lo(to), hi(to)]
 }

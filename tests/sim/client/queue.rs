@@ -7,6 +7,7 @@ use super::*;
 
 pub const COMPUTE: u32 = 0;
 pub const SDMA: u32 = 1;
+pub const SDMA_XGMI: u32 = 3;
 pub const SDMA_BY_ENGINE: u32 = 4;
 
 /// The sizes of Q9, for 96 compute units.
@@ -40,6 +41,8 @@ pub struct Plan {
     pub control_stack: u32,
     pub engine: u32,
     pub error_event: u32,
+    /// Whether the chip's SDMA fences have no memory type (C19).
+    pub plain_fences: bool,
 }
 
 impl Plan {
@@ -96,17 +99,27 @@ impl Client {
             control_stack: 0,
             engine: 0,
             error_event: 0,
+            plain_fences: self.gpus[gpu].chip < 100_000,
         };
         if kind == COMPUTE {
-            let save_area = self.buffer_on(gpu, SAVE_AREA, GTT);
+            let (control_stack, context, debug, dies) = match self.gpus[gpu].chip {
+                120_001 => (0x7000, 0x1D4_7000, 0x1_0000, 1),
+                90_402 => (0x3000, 0x162_1000, 0xBE00, 8),
+                _ => (CONTROL_STACK, CONTEXT, DEBUG_AREA, 1),
+            };
+            let save_area = self.buffer_on(gpu, ((context + debug) * dies).into(), GTT);
             let cell = plan.cells.address + ERROR_CELL;
             if self.event_page.is_some() {
                 plan.error_event = self.create_event(SIGNAL_EVENT, false, 0).unwrap();
             }
-            save_area.set(16, &[CONTEXT, DEBUG_AREA, lo(cell), hi(cell), plan.error_event]);
+            for die in 0..dies {
+                let header =
+                    [context * (dies - die), debug * dies, lo(cell), hi(cell), plan.error_event];
+                save_area.set(u64::from(die * context) + 16, &header);
+            }
             (plan.eop, plan.eop_size) = (Some(self.buffer_on(gpu, 4096, VRAM)), 4096);
             plan.save_area = Some(save_area);
-            (plan.context, plan.control_stack) = (CONTEXT, CONTROL_STACK);
+            (plan.context, plan.control_stack) = (context, control_stack);
         }
         plan
     }
@@ -125,6 +138,15 @@ impl Client {
 
     pub fn queue(&self, kind: u32) -> Queue {
         self.create(self.plan(kind)).unwrap()
+    }
+
+    pub fn set_percentage(&self, queue: &Queue, percentage: u32) -> Result<(), Errno> {
+        let Plan { ring, ring_size, .. } = &queue.plan;
+        self.call(
+            UPDATE_QUEUE,
+            [lo(ring.address), hi(ring.address), queue.id, *ring_size, percentage, 7],
+        )
+        .map(drop)
     }
 
     pub fn destroy(&self, queue: &Queue) -> Result<(), Errno> {
@@ -210,6 +232,8 @@ impl Queue {
     pub fn signal(&self, address: u64, value: u32) -> Vec<u32> {
         if self.is_compute() {
             packets::release(address, value)
+        } else if self.plan.plain_fences {
+            packets::plain_fence(address, value)
         } else {
             packets::fence(address, value)
         }

@@ -2,6 +2,7 @@
 //! each bit matters.
 
 use super::Edit::{Change, Flip, Omit};
+use super::Start::Ready;
 use super::{Chapter, Damage, Session, Step};
 use crate::client::kernels::*;
 use crate::client::packets::*;
@@ -23,7 +24,7 @@ fn write_back(session: &Session, cell: u64, value: u32) -> Vec<u32> {
 }
 
 #[rustfmt::skip]
-pub const HOST_MEMORY: Chapter = Chapter { run: |session| with_cpu(session, GTT & !UNCACHED), bare: false, damages: &[
+pub const HOST_MEMORY: Chapter = Chapter { run: |session| with_cpu(session, GTT & !UNCACHED), start: Ready(""), damages: &[
     Damage("acquire", Flip(GCR, GLI_INV), "P24", "stale code … GTT buffer … the CPU … missing GLI_INV"),
     Damage("acquire", Flip(GCR, GLK_INV), "P24", "stale read: dispatch 2 … the CPU wrote; missing GLK_INV after"),
     Damage("acquire", Flip(GCR, GLV_INV), "P24", "the CPU wrote; missing GLV_INV after"),
@@ -34,7 +35,7 @@ pub const HOST_MEMORY: Chapter = Chapter { run: |session| with_cpu(session, GTT 
 ]};
 
 #[rustfmt::skip]
-pub const BAR: Chapter = Chapter { run: |session| with_cpu(session, VRAM | PUBLIC), bare: false, damages: &[
+pub const BAR: Chapter = Chapter { run: |session| with_cpu(session, VRAM | PUBLIC), start: Ready(""), damages: &[
     Damage("first HDP flush", Omit, "K38?", "dispatch 1 … VRAM buffer … the CPU wrote; missing an HDP flush"),
     Damage("second HDP flush", Omit, "K38?", "dispatch 2 … missing an HDP flush"),
     Damage("acquire", Flip(GCR, GL2_INV), "K38", "VRAM buffer … missing GL2_INV"),
@@ -63,23 +64,23 @@ fn with_cpu(session: &Session, flags: u32) -> Step {
 }
 
 #[rustfmt::skip]
-pub const OWN_ENGINE: Chapter = Chapter { run: |session| with_engine(session, 0), bare: false, damages: &[
+pub const OWN_ENGINE: Chapter = Chapter { run: |session| with_engine(session, 0), start: Ready(""), damages: &[
     Damage("acquire", Flip(GCR, GLV_INV), "P24", "the transfer of 128 bytes … missing GLV_INV after"),
     Damage("acquire", Flip(GCR, GL2_INV), "S11?", "VRAM buffer … the transfer … missing GL2_INV after"),
     Damage("signal", Flip(1, GL2_WB), "S11?", "stale read: the transfer … dispatch 1 … missing GL2_WB"),
 ]};
 
 #[rustfmt::skip]
-pub const PEER: Chapter = Chapter { run: |session| with_engine(session, 1), bare: false, damages: &[
+pub const PEER: Chapter = Chapter { run: |session| with_engine(session, 1), start: Ready(""), damages: &[
     Damage("acquire", Flip(GCR, GL1_INV), "P24", "on GPU 1 … missing GL1_INV after"),
     Damage("acquire", Flip(GCR, GL2_INV), "P24", "on GPU 1 … missing GL2_INV after"),
     Damage("signal", Flip(1, GL2_WB), "P24", "GPU 1 … dispatch 1 … on GPU 0 … missing GL2_WB"),
 ]};
 
 /// A copy engine of this GPU or of its peer brings a kernel's input and fetches its output, twice.
-fn with_engine(session: &Session, gpu: usize) -> Step {
+pub fn with_engine(session: &Session, gpu: usize) -> Step {
     let dma = session.create(session.plan_on(gpu, SDMA, 4096)).unwrap();
-    let (compute, program) = (session.queue(COMPUTE), Program::new(session, 0, &add()));
+    let (compute, program) = (session.queue(COMPUTE), Program::new(session, 0, &add_for(session)));
     let (data, host) = (session.buffer(4096, VRAM), session.buffer(4096, GTT));
     for buffer in [&data, &host] {
         session.map(buffer.handle, gpu).unwrap();
@@ -98,7 +99,7 @@ fn with_engine(session: &Session, gpu: usize) -> Step {
             fill(input, 10 * round, GROUP_BYTES as u32 - 4),
             fence(brought, round),
             dma.wait(computed, round),
-            copy(fetched, output, GROUP_BYTES),
+            session.part("fetch", copy(fetched, output, GROUP_BYTES)),
         ];
         session.run(&dma, &transfers)?;
         assert_eq!(host.get(0), 10 * round + 1);

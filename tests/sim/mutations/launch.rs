@@ -1,13 +1,14 @@
 //! The registers and packets of a launch with scratch, from an indirect buffer.
 
 use super::Edit::{Add, Change, Flip, Omit};
+use super::Start::Ready;
 use super::{Chapter, Damage, Session, Step};
 use crate::client::kernels::*;
 use crate::client::packets::*;
 use crate::client::*;
 
 #[rustfmt::skip]
-pub const LAUNCH: Chapter = Chapter { run: launch, bare: false, damages: &[
+pub const LAUNCH: Chapter = Chapter { run: launch, start: Ready(""), damages: &[
     Damage("entry", Change(|packet| *packet = set_registers(0x20C, &packet[2..3])), "P3", "PGM_HI"),
     Damage("RSRC3", Omit, "P3?", "PGM_RSRC3"),
     Damage("RSRC3", Add(1, -0x14), "P3", "COMPUTE_VMID"),

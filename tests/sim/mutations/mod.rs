@@ -2,8 +2,11 @@
 //! Each entry of its table damages one part, and says under which rule that must be reported first.
 
 mod caches;
+mod cp_dma;
+mod instinct;
 mod launch;
 mod order;
+mod rdna4;
 mod setup;
 mod submission;
 
@@ -25,10 +28,16 @@ enum Edit {
 #[derive(Debug)]
 struct Damage(&'static str, Edit, &'static str, &'static str);
 
+enum Start {
+    /// The default machine, with only its files open.
+    Bare,
+    /// The machine of these settings, ready for queues.
+    Ready(&'static str),
+}
+
 struct Chapter {
     run: fn(&Session) -> Step,
-    /// Whether it starts from a bare machine, and not from one that is ready for queues.
-    bare: bool,
+    start: Start,
     damages: &'static [Damage],
 }
 
@@ -51,9 +60,9 @@ impl std::ops::Deref for Session {
 
 impl Session {
     fn new(chapter: &Chapter, spec: &str, damage: Option<&'static Damage>) -> Session {
-        let client = match chapter.bare {
-            true => Client::opened(hcq::sim::Config::from_spec(spec).unwrap()),
-            false => Client::ready(spec),
+        let client = match chapter.start {
+            Start::Bare => Client::opened(hcq::sim::Config::from_spec(spec).unwrap()),
+            Start::Ready(machine) => Client::ready(&format!("{machine},{spec}")),
         };
         Session { client, damage, damaged: false.into() }
     }
@@ -138,6 +147,13 @@ chapters![
     caches::BAR as cpu_and_vram,
     caches::OWN_ENGINE as copy_engine_and_gl2,
     caches::PEER as peer_and_gl2,
+    cp_dma::ARGUMENTS as arguments_copied_by_the_command_processor,
+    instinct::COPIES as instinct_copies,
+    instinct::PARTITION as instinct_partition,
+    instinct::QUEUE as instinct_queue_creation,
+    rdna4::LAUNCH as rdna4_launch,
+    rdna4::COPY_ENGINE as rdna4_copy_engine,
+    rdna4::COMMAND_PROCESSOR as rdna4_command_processor,
 ];
 
 fn check(chapter: &Chapter) {

@@ -1,13 +1,14 @@
 //! Work that may overlap: on one queue, and on two.
 
 use super::Edit::{Add, Change, Flip, Omit};
+use super::Start::Ready;
 use super::{Chapter, Damage, Session, Step};
 use crate::client::kernels::*;
 use crate::client::packets::*;
 use crate::client::*;
 
 #[rustfmt::skip]
-pub const CHAIN: Chapter = Chapter { run: chain, bare: false, damages: &[
+pub const CHAIN: Chapter = Chapter { run: chain, start: Ready(""), damages: &[
     Damage("before a read", Omit, "P13", "dispatch 2 … reads … VRAM buffer … dispatch 1 … writes; missing CS_PARTIAL_FLUSH"),
     Damage("before a read", Change(|flush| *flush = pm4(0x49, &[0x70_F514, 0, 0, 0, 0, 0, 0])), "P18", "RELEASE_MEM holds nothing back"),
     Damage("before an overwrite", Omit, "P13", "dispatch 3 … writes … dispatch 2 … reads"),
@@ -54,7 +55,7 @@ fn sdma_write(packets: &mut Vec<u32>) {
 }
 
 #[rustfmt::skip]
-pub const FROM_KERNEL: Chapter = Chapter { run: |session| hand_over(session, COMPUTE), bare: false, damages: &[
+pub const FROM_KERNEL: Chapter = Chapter { run: |session| hand_over(session, COMPUTE), start: Ready(""), damages: &[
     Damage("kernel's wait", Omit, "P24", "a race: dispatch … VRAM buffer … which dispatch … missing a wait"),
     Damage("copy's wait", Omit, "P24", "a race … the transfer of 128 bytes … dispatch 1"),
     Damage("copy's wait", Add(3, -1), "P24", "missing a wait"),
@@ -63,7 +64,7 @@ pub const FROM_KERNEL: Chapter = Chapter { run: |session| hand_over(session, COM
 ]};
 
 #[rustfmt::skip]
-pub const FROM_COPY: Chapter = Chapter { run: |session| hand_over(session, SDMA), bare: false, damages: &[
+pub const FROM_COPY: Chapter = Chapter { run: |session| hand_over(session, SDMA), start: Ready(""), damages: &[
     Damage("kernel's wait", Omit, "P24", "a race … the transfer of 128 bytes … dispatch 1"),
     Damage("kernel's wait", Flip(1, 4), "P24", "missing a wait"),
     Damage("copy's wait", Omit, "P24", "a race: the transfer … which the transfer"),

@@ -3,12 +3,13 @@
 use std::os::fd::AsRawFd;
 
 use super::Edit::{Add, Change, Flip, Omit};
+use super::Start::{Bare, Ready};
 use super::{Chapter, Damage, Session, Step};
 use crate::client::packets::*;
 use crate::client::*;
 
 #[rustfmt::skip]
-pub const MEMORY: Chapter = Chapter { run: memory, bare: true, damages: &[
+pub const MEMORY: Chapter = Chapter { run: memory, start: Bare, damages: &[
     Damage("ACQUIRE_VM", Omit, "K8", "before ACQUIRE_VM"),
     Damage("ACQUIRE_VM", Change(|args| args[1] = 1), "K2", "gpu_id 1"),
     Damage("SET_MEMORY_POLICY", Omit, "K16?", "may be suspended"),
@@ -29,11 +30,11 @@ pub const MEMORY: Chapter = Chapter { run: memory, bare: true, damages: &[
 
 /// From opening the GPU to freeing a buffer that it has filled.
 fn memory(session: &Session) -> Step {
-    for Gpu { id, render } in &session.gpus {
+    for Gpu { id, render, .. } in &session.gpus {
         session.request("ACQUIRE_VM", ACQUIRE_VM, [render.as_raw_fd() as u32, *id])?;
         session.request("SET_MEMORY_POLICY", SET_MEMORY_POLICY, [0, 0, 0, 0, *id, 1, 0, 0])?;
     }
-    let Gpu { id, render } = &session.gpus[0];
+    let Gpu { id, render, .. } = &session.gpus[0];
     session.request("RUNTIME_ENABLE", RUNTIME_ENABLE, [0, 0, 1, 0])?;
     let event_page = session.buffer(session.word("event page size", 32768).into(), GTT);
     for (name, kind, page) in [
@@ -64,7 +65,7 @@ fn memory(session: &Session) -> Step {
 }
 
 #[rustfmt::skip]
-pub const QUEUE: Chapter = Chapter { run: queue, bare: false, damages: &[
+pub const QUEUE: Chapter = Chapter { run: queue, start: Ready(""), damages: &[
     Damage("CREATE_QUEUE", Add(12, 9), "Q2", "priority 16"),
     Damage("CREATE_QUEUE", Add(8, -1), "Q3", "no power of two"),
     Damage("CREATE_QUEUE", Change(|args| args[8] /= 4), "Q5", "exactly 0x1000 bytes"),

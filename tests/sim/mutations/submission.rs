@@ -3,12 +3,13 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::Edit::{Add, Change, Flip, Omit};
+use super::Start::Ready;
 use super::{Chapter, Damage, Session, Step};
 use crate::client::packets::*;
 use crate::client::*;
 
 #[rustfmt::skip]
-pub const PM4: Chapter = Chapter { run: |session| publish(session, COMPUTE), bare: false, damages: &[
+pub const PM4: Chapter = Chapter { run: |session| publish(session, COMPUTE), start: Ready(""), damages: &[
     Damage("doorbell", Change(|halves| halves.truncate(1)), "Q14", "less than 64 bits"),
     Damage("doorbell", Omit, "Q19", "no doorbell"),
     Damage("doorbell", Add(0, -1), "Q15", "points into a packet"),
@@ -22,7 +23,7 @@ pub const PM4: Chapter = Chapter { run: |session| publish(session, COMPUTE), bar
 ]};
 
 #[rustfmt::skip]
-pub const COPY: Chapter = Chapter { run: |session| publish(session, SDMA), bare: false, damages: &[
+pub const COPY: Chapter = Chapter { run: |session| publish(session, SDMA), start: Ready(""), damages: &[
     Damage("doorbell", Change(|halves| halves.truncate(1)), "Q14", "less than 64 bits"),
     Damage("position", Change(|position| position[0] /= 4), "Q15", "byte count"),
     Damage("position", Add(0, 4096), "Q17", "overrun"),
@@ -61,7 +62,7 @@ fn is_lost(session: &Session) -> bool {
 }
 
 #[rustfmt::skip]
-pub const TRANSFERS: Chapter = Chapter { run: transfers, bare: false, damages: &[
+pub const TRANSFERS: Chapter = Chapter { run: transfers, start: Ready(""), damages: &[
     Damage("copy", Add(1, 1), "K29", "page fault"),
     Damage("copy", Change(|packet| packet[1] = u32::MAX), "S3", "of dw1"),
     Damage("fill", Add(4, 1), "S10", "not whole dwords"),

@@ -252,8 +252,7 @@ fn check_hdp_handshake(turn: &Turn<'_>, bits: u32) {
     if shared != 0 && HOLD {
         turn.warn("P21", format!("another queue also makes the HDP handshake on the bits {shared:#x}, and both can hang"));
     }
-    if HOLD
-        && bits == u32::MAX
+    if bits == u32::MAX
         && turn.queue.gpu.compute().is_some_and(|compute| compute.has_gfx12_registers)
     {
         turn.warn("N9", "the HDP handshake on all bits races with Linux's own, and can hang");

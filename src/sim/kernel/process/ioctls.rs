@@ -5,13 +5,14 @@ use std::fs::File;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use nix::errno::Errno;
 
 use super::{Device, GPU_ADDRESSES, KfdProcess, host_errno};
 use crate::sim::config::Linux;
 use crate::sim::engine::{DOORBELL_BYTES, PRIVATE_APERTURE, SHARED_APERTURE};
-use crate::sim::gpu;
+use crate::sim::gpu::{self, Gpu};
 use crate::sim::hazard::take_hdp_flush;
 use crate::sim::kernel::files::DeviceKind;
 use crate::sim::kernel::uapi;
@@ -20,6 +21,10 @@ use crate::sim::sync::lock;
 
 /// Where DRM starts the offsets of buffers (`DRM_FILE_PAGE_OFFSET_START`).
 const FIRST_BUFFER_OFFSET: u64 = 1 << 32;
+
+/// The shortest pause that has been seen to work on a card.
+const TIME_TO_CLEAR: Duration = Duration::from_millis(1);
+const HOLD: bool = false;
 
 impl KfdProcess {
     pub fn get_version(&self, args: &mut uapi::Version) -> Result<(), Errno> {
@@ -59,6 +64,7 @@ impl KfdProcess {
             let message = format!("another process has acquired descriptor {}", args.drm_fd);
             return Err(self.kernel.refuse(Errno::EINVAL, "K7", message));
         }
+        self.check_cleared(gpu, render_id);
         file.set_len(FIRST_BUFFER_OFFSET).map_err(host_errno)?;
         let device = Device {
             gpu: gpu.clone(),
@@ -74,6 +80,22 @@ impl KfdProcess {
         self.kernel.monitor.acquisitions_by_gpu[gpu.index].add(1);
         state.devices.insert(gpu.index, device);
         Ok(())
+    }
+
+    /// Opening a render node queues a job that clears the root page table. Where the CPU writes
+    /// page tables, the latest Linux does not wait for that job, which can then wipe the first
+    /// mappings (K42). ROCr and tinygrad run this risk, so it is only a warning.
+    fn check_cleared(&self, gpu: &Gpu, render_file: FileId) {
+        let flushed = lock(&self.flushed_files).get(&render_file).copied();
+        let is_cleared = flushed.is_some_and(|time| time.elapsed() >= TIME_TO_CLEAR);
+        if HOLD && self.linux() == Linux::V7_2 && gpu.large_bar() && !is_cleared {
+            let missing = if flushed.is_some() {
+                "a pause of 1 ms after the flush"
+            } else {
+                "a dup and close of the render node"
+            };
+            self.kernel.warn("K42", format!("ACQUIRE_VM races with the clearing of gpu_id {}'s page table; missing {missing}", gpu.id));
+        }
     }
 
     pub fn runtime_enable(&self, args: &mut uapi::RuntimeEnable) -> Result<(), Errno> {
