@@ -84,6 +84,8 @@ pub struct Chip {
     pub sdma_queues_per_engine: u32,
     /// The largest copy that a proven client puts in one packet.
     pub proven_copy_bytes: u64,
+    /// Whether SDMA engine 0 has a fault that makes it unfit for copies out of the GPU (C20).
+    pub first_engine_only_uploads: bool,
     /// The PCIe link, in GT/s and lanes.
     pub pcie: (u32, u32),
     /// The MB/s of an xGMI link to a card of the same kind, if it has such links.
@@ -167,6 +169,7 @@ const GFX1100: Chip = Chip {
     sdma_engines: 2,
     sdma_queues_per_engine: 8,
     proven_copy_bytes: 1 << 30,
+    first_engine_only_uploads: false,
     pcie: (16, 16),
     xgmi_rate: None,
 };
@@ -242,7 +245,7 @@ pub static CHIPS: [Chip; 15] = [
         blocks: [[9, 4, 2], [4, 4, 0], [7, 4, 4]], vram_gib: Some(64), since: Linux::V6_1,
         dies: 1, shader_engines: Some(8), uncached: Uncached::ByEitherFlag, sdma_engines: 5,
         proven_copy_bytes: 1 << 30, pcie: (16, 16), xgmi_rate: Some(50_000),
-        cache_kib: [8 << 10, 0], ..INSTINCT },
+        cache_kib: [8 << 10, 0], first_engine_only_uploads: true, ..INSTINCT },
     Chip { name: "gfx942", version: 90_402, pci_device_id: 0x74A1, compute_units: 304,
         blocks: [[9, 4, 3], [4, 4, 2], [7, 9, 0]], vram_gib: Some(192),
         uncached: Uncached::ByItsFlagOrInHost, ..INSTINCT },

@@ -94,7 +94,8 @@ fn a_bad_packet_is_named_and_stops_its_queue() {
         ("S1", "opcode 99", |_| vec![99]),
         ("S1", "SRBM_WRITE", |_| vec![14, 0, 0]),
         ("S1", "0x40000000 of dw0", |_| vec![0x4000_0000]),
-        ("S2", "sub-opcode 4", |at| flip(copy(at, at + 8, 1), 0, 4 << 8)),
+        ("S2", "sub-opcode 5", |at| flip(copy(at, at + 8, 1), 0, 5 << 8)),
+        ("S16", "elements of 32 bytes", |_| [&[0xA000_0401][..], &[0; 12]].concat()),
         ("S2", "0x2000000 of dw0", |at| flip(copy(at, at + 8, 1), 0, 1 << 25)),
         ("S3", "0x40000000 of dw1", |at| copy(at, at, (1 << 30) + 1)),
         ("S5", "4-aligned", |at| fence(at + 2, 1)),
@@ -152,4 +153,36 @@ fn a_packet_over_the_end_of_the_ring_is_a_warning() {
     queue.publish();
     eventually(|| page.get(0) == 1);
     client.expect(&["S13?"]);
+}
+
+#[test]
+fn a_window_copies_a_box_between_pitched_arrays() {
+    for (spec, pitch_shift) in [("", 13), ("shuffle=1", 13), ("chip=gfx1201", 16)] {
+        let client = Client::ready(spec);
+        let [from, to] = [0; 2].map(|_| client.buffer(4096, GTT));
+        from.set(0, &Vec::from_iter(0..1024));
+        // Dwords, 3 x 2 x 2 of them. The source has rows of 8 and slices of 64, and the box starts
+        // at (1, 2, 1). The destination has rows of 4 and slices of 8.
+        let source = [lo(from.address), hi(from.address), 2 << 16 | 1, 7 << pitch_shift | 1, 63];
+        let target = [lo(to.address), hi(to.address), 0, 3 << pitch_shift, 7];
+        client
+            .queue(SDMA)
+            .run(&[&[2 << 29 | 0x401][..], &source, &target, &[1 << 16 | 2, 1]].concat());
+        let expected = [81, 82, 83, 0, 89, 90, 91, 0, 145, 146, 147, 0, 153, 154, 155, 0, 0];
+        assert_eq!(Vec::from_iter((0..17).map(|index| to.get(4 * index))), expected);
+        client.expect(&[]);
+    }
+}
+
+#[test]
+fn a_broadcast_has_two_destinations() {
+    let client = Client::ready("");
+    let page = client.buffer(4096, GTT);
+    page.set(0, &[5]);
+    let (at, second) = (page.address, page.address + 128);
+    client
+        .queue(SDMA)
+        .run(&[flip(copy(at + 64, at, 4), 0, 1 << 27), vec![lo(second), hi(second)]].concat());
+    assert_eq!([page.get(64), page.get(128)], [5, 5]);
+    client.expect(&[]);
 }

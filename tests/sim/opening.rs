@@ -47,6 +47,8 @@ fn the_calls_that_only_rocr_makes_are_answered() {
         client.ioctl_on(render, AMDGPU_INFO, &mut [lo(place), hi(place), 4, 0x15, number, 1, !0, 0])
     };
     assert_eq!(read_register(0x263E), Ok(()));
+    assert_eq!(info(&client, 0, 0x03, 4).unwrap()[0], 1);
+    assert_eq!(info(&client, 0, 0x02, 32).unwrap()[..8], [11, 0, 0, 0, 256, 4, 1, 0xB_0000]);
     client.call(0xC010_4B11, [0x1000, 0, id, 0]).unwrap();
     let tiling = client.call(0xC028_4B12, [lo(place), hi(place), 0, 0, 2, 0, id, 0, 9, 9]).unwrap();
     assert_eq!((&tiling[4..], name), (&[2, 0, id, 0x545, 0, 0][..], [0; 8]));

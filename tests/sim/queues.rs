@@ -210,3 +210,19 @@ fn a_queue_leaves_its_engine_in_mid_kernel_and_goes_on_later() {
     assert_eq!(client.set_percentage(queue, 100), Err(Errno::EFAULT));
     client.expect(&["Q2", "Q24"]);
 }
+
+#[test]
+fn a_mask_of_compute_units_keeps_their_pairs_whole() {
+    let client = Client::ready("");
+    let queue = client.queue(COMPUTE);
+    let set = |id, bits, mut mask: [u32; 2]| {
+        let at = address_of(&mut mask);
+        client.call(0x4010_4B1A, [id, bits, lo(at), hi(at)]).map(drop)
+    };
+    assert_eq!(set(queue.id, 64, [0xF0, 0xC000_0003]), Ok(()));
+    client.expect(&[]);
+    assert_eq!(set(queue.id, 64, [0xF0, 0x6]), Err(Errno::EINVAL));
+    assert_eq!(set(queue.id, 48, [0xF0, 0]), Err(Errno::EINVAL));
+    assert_eq!(set(9, 32, [0xF0, 0]), Err(Errno::EFAULT));
+    client.expect(&["Q25"; 3]);
+}

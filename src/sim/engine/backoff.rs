@@ -7,8 +7,8 @@ use std::{hint, thread};
 const SPIN: Duration = Duration::from_micros(20);
 const YIELD: Duration = Duration::from_micros(200);
 const LONGEST_SLEEP: Duration = Duration::from_millis(1);
-/// A yield to a thread that spins loses a whole time slice, where a sleeper is woken on time.
-/// After one such yield there are none for this long.
+/// Yielding to a thread that spins loses a whole time slice, while a sleep ends on time. So after
+/// one slow yield, the poller only sleeps for this long.
 const CROWDED: Duration = Duration::from_millis(100);
 
 pub struct Backoff {

@@ -37,7 +37,7 @@ pub trait PacketSource {
     /// The report for a packet of `dwords` that runs past what is available.
     fn truncated(&self, dwords: u32) -> Report;
 
-    /// Puts a likelier cause in place of the report on a bad packet, if there is one.
+    /// Replaces the report on a bad packet, if the source knows a likelier cause.
     fn diagnose(&self, report: Report) -> Report {
         report
     }

@@ -46,7 +46,7 @@ enum Running {
         ring: Ring,
         processor: Box<dyn Processor>,
     },
-    /// Its ring has slots, and pointers of another kind.
+    /// An AQL ring has fixed slots and counts packets, so its processor reads it by itself.
     Aql(Box<AqlProcessor>),
 }
 

@@ -53,7 +53,8 @@ impl Shuffle {
         }
     }
 
-    /// For the moments that others see: before new work starts, and before a signal.
+    /// May stall for long. It is called where other queues and the CPU would notice: before new
+    /// work starts, and before a signal.
     pub(super) fn hesitate(&self) {
         self.stall(2, LONG_DELAY_BITS);
     }

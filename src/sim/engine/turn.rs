@@ -82,9 +82,9 @@ impl QueueSetup {
 }
 
 /// A process, a GPU and a queue.
-struct Place<'a>(&'a dyn Client, usize, u32);
+struct QueueLabel<'a>(&'a dyn Client, usize, u32);
 
-impl fmt::Display for Place<'_> {
+impl fmt::Display for QueueLabel<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "pid {} gpu {} queue {}", self.0.pid(), self.1, self.2)
     }
@@ -99,7 +99,7 @@ impl<'a> Turn<'a> {
     pub fn trace(&self, kind: &str, dwords: &[u32], decoded: &dyn Debug) {
         let QueueSetup { id, gpu, vm, monitor, .. } = self.queue;
         // The process id is looked up only if the line is written.
-        let place = Place(&*vm.client, gpu.index, *id);
+        let place = QueueLabel(&*vm.client, gpu.index, *id);
         monitor.trace(format_args!("{place} {kind} {dwords:08x?} {decoded:x?}"));
     }
 

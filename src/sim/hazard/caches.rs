@@ -23,7 +23,8 @@ pub enum Level {
     Vector,
     Gl1,
     Gl2,
-    /// No cache, but until its flush it hides the CPU's stores to VRAM as one would (K38).
+    /// The path of the CPU's stores to VRAM. It is not a cache, but hides those stores until it is
+    /// flushed (K38).
     Hdp,
 }
 

@@ -1,4 +1,5 @@
-//! The instruction cache, which knows code by its GPU address and outlives the buffer.
+//! The instruction cache. It knows code only by its GPU address, so it can hold a kernel whose
+//! buffer has been freed and replaced.
 
 use rustc_hash::FxHashMap;
 

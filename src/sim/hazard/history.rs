@@ -9,7 +9,7 @@ use super::pages::{Extent, PageMap};
 use crate::sim::memory::ByteSet;
 
 const MARKS_PER_PAGE: usize = 8;
-/// A copy takes two.
+/// The ranges of transfers that are remembered. A copy has two: its source and its destination.
 const SPANS: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -82,9 +82,9 @@ impl State {
                 if buffer.cpu_access
                     && !buffer.uncached
                     && let Some(offset) = bytes.first_common(bytes, u64::MAX)
-                    && let Some(timeline) = self.timelines.get_mut(&kernel.queue.made)
+                    && let Some(order) = self.queues.get_mut(&kernel.queue.made)
                 {
-                    timeline.cached_from_cpu = Some((kernel.clone(), page.address + offset as u64));
+                    order.cached_from_cpu = Some((kernel.clone(), page.address + offset as u64));
                 }
             }
             if buffer.cpu_access {

@@ -5,7 +5,7 @@
 //! would hold. The CPU's loads and stores cannot be seen. So it is taken to have read every signal
 //! as soon as that was written, and its stores are found by their values.
 //!
-//! All of it is bounded, and forgetting only ever loses a report.
+//! These records are bounded. Dropping an old one can lose a report, and never makes a false one.
 
 mod arrivals;
 mod caches;
@@ -34,7 +34,7 @@ use super::sync::lock;
 use caches::{Caches, Level};
 use finding::Finding;
 use history::{History, Kind};
-use operation::{QueueName, Timeline};
+use operation::{QueueName, QueueOrder};
 use pages::Extent;
 
 /// What is known about the memory of one process, on all its GPUs.
@@ -43,7 +43,7 @@ pub struct Hazards(Mutex<State>);
 struct State {
     now: Time,
     /// By the times at which their queues were made.
-    timelines: FxHashMap<Time, Timeline>,
+    queues: FxHashMap<Time, QueueOrder>,
     history: History,
     /// By GPU.
     caches: Vec<Caches>,
@@ -52,8 +52,8 @@ struct State {
 impl Hazards {
     pub fn new(gpus: &[Arc<Gpu>]) -> Self {
         let caches = gpus.iter().map(|gpu| Caches::new(gpu)).collect();
-        let (timelines, history) = Default::default();
-        Self(Mutex::new(State { now: 0, timelines, history, caches }))
+        let (queues, history) = Default::default();
+        Self(Mutex::new(State { now: 0, queues, history, caches }))
     }
 
     pub fn allocated(&self, buffer: &Mapping) {
@@ -91,13 +91,13 @@ impl State {
     }
 
     /// Lets a queue tell of its work, which the packets that are already submitted cannot rely on.
-    fn announce(&mut self, queue: QueueName, tell: impl FnOnce(&mut Timeline, Time)) {
+    fn announce(&mut self, queue: QueueName, tell: impl FnOnce(&mut QueueOrder, Time)) {
         let (before, now) = (self.tick(), self.tick());
-        let Some(timeline) = self.timelines.get_mut(&queue.made) else { return };
-        if timeline.has_unannounced() {
-            tell(timeline, now);
-            let rings = self.timelines.values_mut().filter_map(|other| other.arrivals.as_mut());
-            rings.for_each(|arrivals| arrivals.look(before));
+        let Some(order) = self.queues.get_mut(&queue.made) else { return };
+        if order.has_unannounced() {
+            tell(order, now);
+            let rings = self.queues.values_mut().filter_map(|other| other.arrivals.as_mut());
+            rings.for_each(|arrivals| arrivals.sample(before));
         }
     }
 

@@ -6,7 +6,8 @@
 //! - A queue is *informed* when its present packet is submitted, and when it passes a wait. Either
 //!   may follow any earlier signal, so it then knows of all that has been announced.
 //!
-//! A field with one of these names holds the time at which that happened, for a queue most lately.
+//! A field with one of these names holds the time at which that happened. For a queue, it is the
+//! latest such time.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -49,7 +50,7 @@ pub struct Operation {
     pub(super) queue: QueueName,
     pub(super) work: Work,
     began: Time,
-    /// This and the next are its queue's, as they were when it began.
+    /// This field and the next are copied from its queue when it begins.
     drained: Time,
     informed: Time,
     ended: AtomicU64,
@@ -146,7 +147,7 @@ impl fmt::Display for Operation {
 
 /// What one queue has done and has been told.
 #[derive(Default)]
-pub struct Timeline {
+pub struct QueueOrder {
     drained: Time,
     pub informed: Time,
     pub arrivals: Option<Arrivals>,
@@ -158,7 +159,7 @@ pub struct Timeline {
     pub cached_from_cpu: Option<(Arc<Operation>, u64)>,
 }
 
-impl Timeline {
+impl QueueOrder {
     pub fn has_unannounced(&self) -> bool {
         !self.unannounced.is_empty()
             || self.unannounced_cp_dma.front().is_some_and(|first| first.has_ended())

@@ -9,7 +9,7 @@ use super::caches::Level;
 use super::finding::{self, Finding};
 use super::history::Kind;
 use super::kernel::Slice;
-use super::operation::{Operation, QueueName, Time, Timeline, Work};
+use super::operation::{Operation, QueueName, QueueOrder, Time, Work};
 use super::pages::Extent;
 use super::{Hazards, State};
 use crate::sim::gpu::Gpu;
@@ -51,7 +51,7 @@ impl Watch {
     ) -> Self {
         let mut state = lock(&hazards.0);
         let made = state.tick();
-        state.timelines.entry(made).or_default().arrivals = arrivals;
+        state.queues.entry(made).or_default().arrivals = arrivals;
         drop(state);
         let engines_bypass_gl2 = gpu.compute().is_some_and(|compute| compute.engines_bypass_gl2);
         Self {
@@ -65,10 +65,10 @@ impl Watch {
         lock(&self.hazards.0)
     }
 
-    fn advance<T>(&self, change: impl FnOnce(&mut Timeline, Time) -> T) -> T {
+    fn advance<T>(&self, change: impl FnOnce(&mut QueueOrder, Time) -> T) -> T {
         let mut state = self.state();
         let now = state.tick();
-        change(state.timelines.entry(self.queue.made).or_default(), now)
+        change(state.queues.entry(self.queue.made).or_default(), now)
     }
 
     pub fn now(&self) -> Time {
@@ -76,21 +76,21 @@ impl Watch {
     }
 
     pub fn begin(&self, work: Work) -> Arc<Operation> {
-        self.advance(|timeline, now| timeline.begin(self.queue, work, now))
+        self.advance(|order, now| order.begin(self.queue, work, now))
     }
 
     /// The queue has new packets, or has passed a wait.
     pub fn inform(&self) {
-        self.advance(|timeline, now| timeline.informed = now);
+        self.advance(|order, now| order.informed = now);
     }
 
     /// The queue takes the packet at `position` of its ring, which is `written` so far. Gives the
     /// end of the packets that were submitted with it. All are in the write pointer's unit.
     pub fn inform_at(&self, position: u64, written: u64) -> u64 {
-        self.advance(|timeline, now| {
-            let look = timeline.arrivals.as_mut().and_then(|looks| looks.first_beyond(position));
-            let (end, submitted) = look.unwrap_or((written, now));
-            timeline.informed = timeline.informed.max(submitted);
+        self.advance(|order, now| {
+            let sample = order.arrivals.as_mut().and_then(|samples| samples.first_beyond(position));
+            let (end, submitted) = sample.unwrap_or((written, now));
+            order.informed = order.informed.max(submitted);
             end
         })
     }
@@ -102,30 +102,30 @@ impl Watch {
         let writer = state.history.find_conflict(&word, Kind::Read, |w| Some(w.operation.clone()));
         // The CPU may have seen the flag at any time since it was set.
         if let Some(writer) = writer
-            && let Some(timeline) = state.timelines.get_mut(&writer.queue.made)
+            && let Some(order) = state.queues.get_mut(&writer.queue.made)
         {
-            timeline.announce(writer.just_after(), writer.just_after());
+            order.announce(writer.just_after(), writer.just_after());
         }
     }
 
     /// The queue has waited for all its work.
     pub fn drain(&self) {
-        self.advance(Timeline::drain);
+        self.advance(QueueOrder::drain);
     }
 
     /// The queue has waited for its `DMA_DATA` packets.
     pub fn drain_cp_dma(&self) {
-        self.advance(Timeline::drain_cp_dma);
+        self.advance(QueueOrder::drain_cp_dma);
     }
 
     /// Comes before a signal that waited for the work begun before `limit`.
     pub fn announce(&self, limit: Time) {
-        self.state().announce(self.queue, |timeline, now| timeline.announce(limit, now));
+        self.state().announce(self.queue, |order, now| order.announce(limit, now));
     }
 
     /// Comes before a write that waits for nothing.
     pub fn write_at_once(&self) {
-        self.state().announce(self.queue, Timeline::write_at_once);
+        self.state().announce(self.queue, QueueOrder::write_at_once);
     }
 
     /// The engine itself writes these bytes.
@@ -153,9 +153,9 @@ impl Watch {
     /// Checks that the CPU can see what a signal that has just been announced stands for.
     pub fn check_signal(&self, memory: &GpuMemory<'_>) -> Option<Report> {
         let mut state = self.state();
-        let timeline = state.timelines.get_mut(&self.queue.made)?;
+        let order = state.queues.get_mut(&self.queue.made)?;
         let (writer, address) =
-            timeline.cached_from_cpu.take_if(|(kernel, _)| kernel.is_announced())?;
+            order.cached_from_cpu.take_if(|(kernel, _)| kernel.is_announced())?;
         if state.caches[self.queue.gpu].has_written_back(&writer) {
             return None;
         }
@@ -223,6 +223,6 @@ impl Watch {
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        self.state().timelines.remove(&self.queue.made);
+        self.state().queues.remove(&self.queue.made);
     }
 }

@@ -40,7 +40,7 @@ impl KfdProcess {
     pub fn open(&self, path: &Path) -> Result<OwnedFd, Errno> {
         match self.kernel.files.node(path)? {
             Node::Device { refusal: Some(errno), .. } => Err(*errno),
-            // K11: KFD has no device to serve.
+            // KFD has no device to serve (K11).
             Node::Device { kind: DeviceKind::Kfd, .. } if self.kernel.gpus().count() == 0 => {
                 Err(Errno::EINVAL)
             }

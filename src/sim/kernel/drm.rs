@@ -9,6 +9,7 @@ use super::GTT_BYTES;
 use super::ioctl::{Call, Direction};
 use super::process::{GPU_ADDRESSES, KfdProcess};
 use super::uapi::{DeviceInfo, DrmInfo, DrmVersion, HeapInfo};
+use crate::sim::chip::Block;
 use crate::sim::config::Linux;
 use crate::sim::gpu::{self, Gpu};
 use crate::sim::memory::{FileId, PAGE};
@@ -17,6 +18,8 @@ use crate::sim::sync::lock;
 const VERSION: u32 = 0xC040_6400;
 const AMDGPU_INFO: u32 = 0x4020_6445;
 const ACCEL_WORKING: u32 = 0x00;
+const HW_IP_INFO: u32 = 0x02;
+const HW_IP_COUNT: u32 = 0x03;
 const TIMESTAMP: u32 = 0x05;
 const READ_MMR_REG: u32 = 0x15;
 const DEV_INFO: u32 = 0x16;
@@ -74,6 +77,16 @@ impl KfdProcess {
             READ_MMR_REG if args.parameters[..2] == [GB_ADDR_CONFIG, 1] => {
                 Ok(bytes_of(&gpu::TILING).into())
             }
+            HW_IP_COUNT => engine_kind(gpu, args.parameters[0])
+                .map(|(count, _)| bytes_of(&count).into())
+                .ok_or(Errno::EINVAL),
+            HW_IP_INFO => {
+                // A kind of engine that the GPU lacks has a version of 0 and no rings.
+                let (rings, [major, minor, revision]) =
+                    engine_kind(gpu, args.parameters[0]).unwrap_or_default();
+                let version = major << 16 | minor << 8 | revision;
+                Ok(bytes_of(&[major, minor, 0, 0, 256, 4, (1 << rings) - 1, version]).into())
+            }
             ACCEL_WORKING => Ok(bytes_of(&1u32).into()),
             TIMESTAMP => Ok(bytes_of(&gpu.clock()).into()),
             MEMORY => Ok(bytes_of(&self.heaps(gpu)).into()),
@@ -120,6 +133,19 @@ impl KfdProcess {
             heap(visible, visible.min(usable), used),
             heap(GTT_BYTES, GTT_BYTES, usage.gtt),
         ]
+    }
+}
+
+/// How many engines of an `AMDGPU_HW_IP_*` kind a GPU has, and their version. It has no video engine.
+fn engine_kind(gpu: &Gpu, kind: u32) -> Option<(u32, Block)> {
+    const GRAPHICS: u32 = 0;
+    const COMPUTE: u32 = 1;
+    const DMA: u32 = 2;
+    let [core, sdma, _] = gpu.blocks();
+    match kind {
+        GRAPHICS | COMPUTE => Some((1, core)),
+        DMA => Some((gpu.sdma_engines(), sdma)),
+        _ => None,
     }
 }
 

@@ -90,6 +90,7 @@ impl KfdProcess {
             "CREATE_QUEUE" => self.serve(call, InOut, Self::create_queue),
             "DESTROY_QUEUE" => self.serve(call, InOut, Self::destroy_queue),
             "UPDATE_QUEUE" => self.serve(call, In, Self::update_queue),
+            "SET_CU_MASK" => self.serve(call, In, Self::set_cu_mask),
             "SET_MEMORY_POLICY" => self.serve(call, In, Self::set_memory_policy),
             "GET_CLOCK_COUNTERS" => self.serve(call, InOut, Self::get_clock_counters),
             "CREATE_EVENT" => self.serve(call, InOut, Self::create_event),

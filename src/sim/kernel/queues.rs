@@ -270,6 +270,31 @@ impl KfdProcess {
         Ok(())
     }
 
+    /// Only checks its arguments: the interpreter has no compute units to leave out.
+    pub(super) fn set_cu_mask(&self, args: &mut uapi::ComputeUnitMask) -> Result<(), Errno> {
+        const MOST_BITS: u32 = 1024;
+        const EVEN_BITS: u32 = 0x5555_5555;
+        let refuse = |errno, message: String| Err(self.kernel.refuse(errno, "Q25", message));
+        if args.bits == 0 || !args.bits.is_multiple_of(32) {
+            return refuse(
+                Errno::EINVAL,
+                format!("a mask of {} bits is not whole dwords", args.bits),
+            );
+        }
+        let mut mask = vec![0u32; args.bits.min(MOST_BITS) as usize / 32];
+        self.client.read(args.address, bytemuck::cast_slice_mut::<_, u8>(&mut mask).into())?;
+        let Some(gpu) = lock(&self.state).queues.get(&args.queue_id).map(|queue| queue.gpu) else {
+            return refuse(Errno::EFAULT, format!("there is no queue {} to mask", args.queue_id));
+        };
+        let has_pairs = self.kernel.fabric.gpus[gpu].chip.generation.simds_per_unit == 2;
+        match mask.iter().find(|&word| has_pairs && word & EVEN_BITS != word >> 1 & EVEN_BITS) {
+            Some(word) => {
+                refuse(Errno::EINVAL, format!("the mask {word:#x} splits a pair of compute units"))
+            }
+            None => Ok(()),
+        }
+    }
+
     pub(super) fn destroy_queue(&self, args: &mut uapi::ObjectId) -> Result<(), Errno> {
         self.check_padding("DESTROY_QUEUE", args.pad);
         let mut state = lock(&self.state);

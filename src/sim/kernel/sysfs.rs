@@ -29,6 +29,7 @@ pub fn build(config: &Config, fabric: &Arc<Fabric>) -> FileTree {
     pci::add(&mut tree, config, fabric);
     if config.module_loaded {
         tree.insert_line("/sys/module/amdgpu/initstate", "live");
+        tree.insert_line("/sys/module/amdgpu/parameters/cwsr_enable", 1);
         topology::add(&mut tree, config, &gpus);
         if let Some(node) = device_file((DeviceKind::Kfd, KFD_DEVICE), config.kfd, false, !denied) {
             tree.insert("/dev/kfd", node);

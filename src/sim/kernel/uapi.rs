@@ -114,6 +114,8 @@ plain_structs! {
         queue_priority: u32,
     }
 
+    ComputeUnitMask { queue_id: u32, bits: u32, address: u64 }
+
     /// The arguments of the calls that name one queue or one event.
     ObjectId { id: u32, pad: u32 }
 

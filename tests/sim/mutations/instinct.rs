@@ -21,6 +21,26 @@ pub const PARTITION: Chapter = Chapter { run: |session| to_peer(session, 1), sta
     Damage("type", Change(|kind| kind[0] = SDMA_XGMI), "C20", "no xGMI engines"),
 ]};
 
+#[rustfmt::skip]
+pub const MI200: Chapter = Chapter { run: there_and_back, start: Ready("chip=gfx90a"), damages: &[
+    Damage("download engine", Add(0, -1), "C20?", "engine 0 copies out of the GPU"),
+]};
+
+fn there_and_back(session: &Session) -> Step {
+    let [host, vram] = [GTT, VRAM].map(|flags| session.buffer(4096, flags));
+    host.set(0, &[7]);
+    let copies = [
+        (0, vram.address, host.address),
+        (session.word("download engine", 1), host.address + 64, vram.address),
+    ];
+    for (engine, to, from) in copies {
+        let queue = session.create(Plan { engine, ..session.plan(SDMA_BY_ENGINE) }).unwrap();
+        session.run(&queue, &[copy(to, from, 4)])?;
+    }
+    assert_eq!(host.get(64), 7);
+    Ok(())
+}
+
 /// The last engine copies to a peer in the hive, which needs no large BAR (C3).
 fn to_peer(session: &Session, engine: u32) -> Step {
     const BYTES: u64 = 1 << 22;

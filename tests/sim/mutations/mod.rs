@@ -150,6 +150,7 @@ chapters![
     cp_dma::ARGUMENTS as arguments_copied_by_the_command_processor,
     instinct::COPIES as instinct_copies,
     instinct::PARTITION as instinct_partition,
+    instinct::MI200 as mi200_engines,
     instinct::QUEUE as instinct_queue_creation,
     rdna4::LAUNCH as rdna4_launch,
     rdna4::COPY_ENGINE as rdna4_copy_engine,

@@ -71,7 +71,8 @@ impl Pipe {
         Ok(())
     }
 
-    /// A wake-up may pass a write, since the host looks at memory again (E5).
+    /// Warns of a write that may pass an earlier, unconfirmed one (P17). A wake-up is free to, since
+    /// the host reads memory again when it wakes (E5).
     fn check_overtaking(&mut self, turn: &Turn<'_>, release: &Release) {
         let Release { address, data, confirmed, interrupt, cache_control } = *release;
         if let Some(earlier) = self.unconfirmed.filter(|&earlier| earlier != address)

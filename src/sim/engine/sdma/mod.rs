@@ -3,5 +3,6 @@
 mod dependences;
 mod packet;
 mod processor;
+mod window;
 
 pub use processor::CopyProcessor;

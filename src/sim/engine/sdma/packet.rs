@@ -1,5 +1,6 @@
 //! Decodes SDMA packets, after `sdma_v6_0_0_pkt_open.h`. It knows nothing of rings or memory.
 
+use super::window::Window;
 use crate::sim::bits::field;
 use crate::sim::chip::Generation;
 use crate::sim::engine::fields::{CACHE_CONTROL_BITS, Decoded, Fields};
@@ -11,16 +12,46 @@ use crate::sim::monitor::Report;
 #[derive(Debug)]
 pub enum Packet<'a> {
     Nop,
-    Copy { to: u64, from: u64, bytes: u64 },
-    Fill { to: u64, pattern: u32, bytes: u64 },
-    Write { to: u64, data: &'a [u32] },
-    Fence { address: u64, value: u32 },
-    Trap { context: u32 },
+    Copy {
+        to: u64,
+        from: u64,
+        bytes: u64,
+    },
+    /// A copy with two destinations.
+    Broadcast {
+        to: [u64; 2],
+        from: u64,
+        bytes: u64,
+    },
+    Window(Window),
+    Fill {
+        to: u64,
+        pattern: u32,
+        bytes: u64,
+    },
+    Write {
+        to: u64,
+        data: &'a [u32],
+    },
+    Fence {
+        address: u64,
+        value: u32,
+    },
+    Trap {
+        context: u32,
+    },
     Poll(Wait),
     HdpFlush,
-    AtomicAdd { address: u64, operand: u64 },
-    Timestamp { address: u64 },
-    CacheControl { control: u32 },
+    AtomicAdd {
+        address: u64,
+        operand: u64,
+    },
+    Timestamp {
+        address: u64,
+    },
+    CacheControl {
+        control: u32,
+    },
 }
 
 const NOP: u32 = 0;
@@ -35,6 +66,7 @@ const FILL: u32 = 11;
 const TIMESTAMP: u32 = 13;
 const CACHE_CONTROL: u32 = 17;
 
+const SUB_WINDOW: u32 = 4;
 const GLOBAL_CLOCK: u32 = 2;
 const USER_CACHE_CONTROL: u32 = 1;
 
@@ -44,6 +76,7 @@ const OPCODES: u32 = 0xFFFF;
 const COUNT: u32 = 0x3FFF_FFFF;
 const WRITE_COUNT: u32 = 0xF_FFFF;
 const COMPRESSED_COPY: u32 = 1 << 19;
+const BROADCAST: u32 = 1 << 27;
 
 /// A packet has no length field, so its opcode must be known to find the next one (S1).
 pub fn frame(dwords: &[u32]) -> Decoded<Frame> {
@@ -51,7 +84,9 @@ pub fn frame(dwords: &[u32]) -> Decoded<Frame> {
     let (opcode, sub_opcode) = (field(header, 7, 0), field(header, 15, 8));
     let len = match (opcode, sub_opcode) {
         (NOP, 0) => return Ok(Frame::header_only(1 + field(header, 29, 16))),
+        (COPY, 0) if header & BROADCAST != 0 => 9,
         (COPY, 0) => 7,
+        (COPY, SUB_WINDOW) => 13,
         (WRITE, 0) => dwords.get(3).map_or(4, |count| 5 + (count & WRITE_COUNT)),
         (FENCE, 0) => 4,
         (TRAP, 0) => 2,
@@ -91,6 +126,9 @@ pub fn decode<'a>(dwords: &'a [u32], generation: &Generation) -> Decoded<Packet<
     let fields = |name, rule| Fields { name, rule, dwords };
     match field(dwords[0], 7, 0) {
         NOP => fields("NOP", "S1").dword(0, 0x3FFF_0000).map(|_| Packet::Nop),
+        COPY if field(dwords[0], 15, 8) == SUB_WINDOW => {
+            Window::decode(fields("COPY", "S16"), generation.has_sdma_7).map(Packet::Window)
+        }
         COPY if generation.has_sdma_7 && dwords[0] & COMPRESSED_COPY != 0 => {
             Err(fields("COPY", "N10")
                 .error("sets bit 19 of its header, which announces an eighth dword"))
@@ -113,10 +151,14 @@ pub fn decode<'a>(dwords: &'a [u32], generation: &Generation) -> Decoded<Packet<
 }
 
 fn copy(fields: Fields<'_>) -> Decoded<Packet<'_>> {
-    fields.dword(0, OPCODES)?;
+    let header = fields.dword(0, OPCODES | BROADCAST)?;
     fields.dword(2, 0)?;
     let count = Fields { rule: "S3", ..fields }.dword(1, COUNT)?;
-    Ok(Packet::Copy { from: fields.qword(3), to: fields.qword(5), bytes: u64::from(count) + 1 })
+    let (from, to, bytes) = (fields.qword(3), fields.qword(5), u64::from(count) + 1);
+    Ok(match header & BROADCAST {
+        0 => Packet::Copy { from, to, bytes },
+        _ => Packet::Broadcast { from, to: [to, fields.qword(7)], bytes },
+    })
 }
 
 fn write(fields: Fields<'_>) -> Decoded<Packet<'_>> {

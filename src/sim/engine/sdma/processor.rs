@@ -2,14 +2,17 @@
 
 use super::dependences::Dependences;
 use super::packet::{self, Packet};
+use super::window::Window;
 use crate::sim::config::Rejected;
+use crate::sim::engine::EngineId;
 use crate::sim::engine::packet_source::PacketSource;
 use crate::sim::engine::queue::Processor;
 use crate::sim::engine::ring::Ring;
 use crate::sim::engine::transfers::{Source, Transfers};
 use crate::sim::engine::turn::{Outcome, Step, Turn};
 use crate::sim::engine::wait::Wait;
-use crate::sim::memory::Width;
+use crate::sim::fabric::Place;
+use crate::sim::memory::{Use, Width};
 
 /// The largest fill that has run on a user queue (S10).
 const PROVEN_FILL: u64 = 0x3F_FFE0;
@@ -18,6 +21,8 @@ const PROVEN_FILL: u64 = 0x3F_FFE0;
 pub struct CopyProcessor {
     /// The poll that holds back the next packet.
     poll: Option<Wait>,
+    /// The rows that are left of the latest packet.
+    window: Option<Window>,
     transfers: Transfers,
     dependences: Dependences,
     /// Room for the packet at hand.
@@ -43,6 +48,11 @@ impl Processor for CopyProcessor {
 
 impl CopyProcessor {
     fn next_packet(&mut self, turn: &Turn<'_>, ring: &mut Ring) -> Outcome<Step> {
+        if let Some((to, from, bytes)) = self.window.as_mut().and_then(Iterator::next) {
+            self.begin_copy(turn, to, from, bytes);
+            return Ok(Step::Advanced);
+        }
+        self.window = None;
         let Some(len) = ring.next_packet(turn, packet::frame, &mut self.dwords)? else {
             return Ok(Step::Blocked);
         };
@@ -73,15 +83,11 @@ impl CopyProcessor {
                 self.barrier(turn);
             }
             Packet::HdpFlush => turn.flush_hdp(),
-            Packet::Copy { to, from, bytes } => {
-                if bytes > turn.queue.gpu.chip.proven_copy_bytes {
-                    turn.warn(
-                        "C19",
-                        format!("a copy of {bytes:#x} bytes is untried on this chip's user queues"),
-                    );
-                }
-                self.begin_transfer(turn, to, Source::Memory(from), bytes)
+            Packet::Copy { to, from, bytes } => self.begin_copy(turn, to, from, bytes),
+            Packet::Broadcast { to, from, bytes } => {
+                to.into_iter().for_each(|to| self.begin_copy(turn, to, from, bytes))
             }
+            Packet::Window(window) => self.window = Some(window),
             Packet::Fill { to, pattern, bytes } => {
                 if bytes > PROVEN_FILL {
                     turn.warn(
@@ -129,6 +135,31 @@ impl CopyProcessor {
             }
         }
         Ok(())
+    }
+
+    fn begin_copy(&mut self, turn: &Turn<'_>, to: u64, from: u64, bytes: u64) {
+        let gpu = &turn.queue.gpu;
+        if bytes > gpu.chip.proven_copy_bytes {
+            turn.warn(
+                "C19",
+                format!("a copy of {bytes:#x} bytes is untried on this chip's user queues"),
+            );
+        }
+        let is_foreign = |buffer| Place::of(buffer) != Place::Vram(gpu.index);
+        let is_own = |buffer| !is_foreign(buffer);
+        if gpu.chip.first_engine_only_uploads
+            && turn.queue.engine == EngineId::Sdma(0)
+            && turn.memory.translate(from, Use::Read).is_ok_and(is_own)
+            && turn.memory.translate(to, Use::Write).is_ok_and(is_foreign)
+        {
+            turn.warn(
+                "C20",
+                format!(
+                    "engine 0 copies out of the GPU, to {to:#x}, which ROCr forbids on this chip"
+                ),
+            );
+        }
+        self.begin_transfer(turn, to, Source::Memory(from), bytes);
     }
 
     fn begin_transfer(&mut self, turn: &Turn<'_>, to: u64, source: Source, bytes: u64) {

@@ -66,7 +66,7 @@ struct Waiter {
 }
 
 impl Event {
-    /// A sleeper uses up an auto-reset wake-up (E8).
+    /// An auto-reset event stays set only if nobody sleeps on it (E8).
     fn set(&mut self) {
         self.signaled = !self.auto_reset || self.sleepers == 0;
         self.age += 1;

@@ -137,7 +137,8 @@ impl KfdProcess {
             if self.linux() == Linux::V7_2
                 && let Ok(file) = FileId::of(self.kfd_file.as_fd())
             {
-                // Q23. Without /proc the client keeps its doorbells, as on an older Linux.
+                // A reset unmaps the doorbells (Q23). If /proc is missing this fails, and the
+                // client keeps them, as on an older Linux.
                 let _ = device.doorbells.revoke(file);
             }
         }
