@@ -6,8 +6,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use nix::errno::Errno;
+
 use crate::code_object;
-use crate::info::Memory;
+use crate::info::{DeviceInfo, Memory};
 
 /// The result of a call into this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -33,7 +35,7 @@ pub enum Error {
     /// The machine has an AMD GPU, so the virtual one was not chosen in its place.
     #[error(
         "this machine has an AMD GPU, but it is not usable: {0}\n\
-         To use the virtual GPU instead, open sim:0, as with --device sim:0"
+         To use the virtual GPU instead, choose the device sim:0"
     )]
     NoUsableGpu(Box<Error>),
     /// The device works, but cannot do this.
@@ -41,7 +43,8 @@ pub enum Error {
     Unsupported(String),
     /// An allocation did not fit.
     #[error(
-        "out of memory: cannot allocate {bytes} bytes of {}{}",
+        "{}: cannot allocate {bytes} bytes of {}{}",
+        limit.unwrap_or("out of memory"),
         memory.noun(),
         purpose.map(|purpose| format!(" for {purpose}")).unwrap_or_default()
     )]
@@ -53,6 +56,8 @@ pub enum Error {
         memory: Memory,
         /// What it was for, in words that may change.
         purpose: Option<&'static str>,
+        /// The limit that was reached, if it is not the amount of memory, in words that may change.
+        limit: Option<&'static str>,
     },
     /// A program has no kernel or global variable of that name.
     #[error("{description}")]
@@ -67,7 +72,7 @@ pub enum Error {
     #[error("no queue is free: {0}")]
     OutOfQueues(String),
     /// The operating system refused a call.
-    #[error("{call}({arguments}) failed: {}", nix::errno::Errno::from_raw(*errno))]
+    #[error("{call}({arguments}) failed: {}{}", Errno::from_raw(*errno), limit_behind(*errno))]
     #[non_exhaustive]
     System {
         /// The ioctl or system call.
@@ -101,13 +106,15 @@ pub enum Error {
     #[error("{0}")]
     Timeout(Box<Timeout>),
     /// The GPU has stopped for the rest of this process.
-    #[error("{device} has stopped: {fault}")]
+    #[error("{device} has stopped: {fault}{}", engine_of(page_fault))]
     #[non_exhaustive]
     Fault {
         /// The name of the device.
         device: String,
         /// What stopped it.
         fault: Fault,
+        /// The last page fault that Linux has on record for this process on an AMD GPU.
+        page_fault: Option<PageFault>,
     },
     /// Only part of a list reached this queue, so it takes no more work.
     #[error("the queue holds half a list and takes no more work: {0}")]
@@ -125,8 +132,14 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether work missed its deadline or stopped its device. On a real GPU, more work after such
+    /// an error can end in a reset.
+    pub fn is_hang_or_fault(&self) -> bool {
+        matches!(self, Self::Timeout(_) | Self::Fault { .. } | Self::QueueFailed(_))
+    }
+
     pub(crate) fn out_of(memory: Memory, bytes: usize) -> Self {
-        Self::OutOfMemory { bytes, memory, purpose: None }
+        Self::OutOfMemory { bytes, memory, purpose: None, limit: None }
     }
 
     /// Says what the memory was for, if it is memory that ran out.
@@ -137,6 +150,27 @@ impl Error {
         self
     }
 
+    /// Names the caller's own request, where a pool failed to get a larger block for it.
+    pub(crate) fn asked_for(mut self, len: usize) -> Self {
+        if let Self::OutOfMemory { bytes, .. } = &mut self {
+            *bytes = len;
+        }
+        self
+    }
+
+    pub(crate) fn no_compute(DeviceInfo { name, target, .. }: &DeviceInfo) -> Self {
+        Self::Unsupported(format!("{name} is a {target}, on which hcq copies but runs no kernels"))
+    }
+
+    pub(crate) fn unimportable(pages: std::ptr::NonNull<[u8]>) -> Self {
+        Self::Invalid(format!(
+            "cannot import the {} bytes at {:#x}: they must be ordinary memory that is mapped for \
+             both reading and writing",
+            pages.len(),
+            pages.addr()
+        ))
+    }
+
     pub(crate) fn no_thread(cause: &io::Error) -> Self {
         let errno = cause.raw_os_error().unwrap_or(libc::EAGAIN);
         Self::System { call: "pthread_create", arguments: String::new(), errno }
@@ -145,6 +179,19 @@ impl Error {
     pub(crate) fn read(path: impl Into<PathBuf>, cause: io::Error) -> Self {
         Self::Read { path: path.into(), cause: cause.into() }
     }
+}
+
+/// The limit that an error number usually stands for, as the end of a message.
+fn limit_behind(errno: i32) -> &'static str {
+    match Errno::from_raw(errno) {
+        Errno::EAGAIN => " (see the limits on threads and address space, `ulimit -u` and `-v`)",
+        Errno::EMFILE => " (see the limit on open files, `ulimit -n`)",
+        _ => "",
+    }
+}
+
+fn engine_of(page_fault: &Option<PageFault>) -> String {
+    page_fault.as_ref().map(|fault| format!(", by {}", fault.engine)).unwrap_or_default()
 }
 
 impl From<code_object::Error> for Error {
@@ -243,6 +290,24 @@ impl fmt::Display for Fault {
     }
 }
 
+/// An access by an AMD GPU to a page that it may not touch. Linux records it from version 6.7 on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PageFault {
+    /// The start of the page.
+    pub page: u64,
+    /// Whether the access was a write.
+    pub write: bool,
+    /// The part of the GPU that made the access, such as `a copy engine`, in words that may change.
+    pub engine: &'static str,
+}
+
+impl PageFault {
+    pub(crate) fn as_fault(&self) -> Fault {
+        Fault::Memory { page: self.page, write: self.write }
+    }
+}
+
 /// The state of things when a deadline passed.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -253,6 +318,9 @@ pub struct Timeout {
     pub after: Duration,
     /// Every queue of the process that still had work.
     pub queues: Vec<QueueState>,
+    /// A page fault that Linux has on record for the AMD GPU that was waited for, or for one with a
+    /// busy queue. It is the likely cause.
+    pub page_fault: Option<PageFault>,
 }
 
 /// What a wait was for.
@@ -314,6 +382,9 @@ impl fmt::Display for Timeout {
             }
             Awaited::RingSpace => write!(f, "room in a queue's ring")?,
             Awaited::Idle => write!(f, "a queue to finish")?,
+        }
+        if let Some(fault) = &self.page_fault {
+            write!(f, "; Linux has recorded a {}, by {}", fault.as_fault(), fault.engine)?;
         }
         if self.queues.is_empty() {
             write!(f, "; every queue is idle")?;

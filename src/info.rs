@@ -1,5 +1,7 @@
 //! Plain descriptions of devices, shared by the API and the backends.
 
+use std::fmt;
+
 /// What an open device is.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -16,6 +18,13 @@ pub struct DeviceInfo {
     pub vendor: Vendor,
     /// Whether it shares the host's memory, as the GPU of an APU does.
     pub is_integrated: bool,
+    /// Whether hcq launches kernels on it. A device without compute has memory, copy queues,
+    /// signals and timestamps, and gives [`Error::Unsupported`](crate::Error::Unsupported) for a
+    /// program or a compute queue.
+    pub has_compute: bool,
+    /// How many compute queues, of all processes, it runs at once, if the driver tells. With more
+    /// than that, its scheduler must swap queues in and out.
+    pub resident_compute_queues: Option<u32>,
     /// The number of compute units.
     pub compute_units: u32,
     /// The highest clock rate of the compute units.
@@ -25,7 +34,8 @@ pub struct DeviceInfo {
     /// How much of device memory the PCI BAR covers, if the system tells. Peers need all of it.
     pub bar_bytes: Option<u64>,
     /// The number of copy engines that a queue can be given. CUDA chooses among its own, so they
-    /// count as one.
+    /// count as one. [`Device::copy_engines_for`](crate::Device::copy_engines_for) tells which suit
+    /// a copy.
     pub copy_engines: u32,
     /// The narrowest and slowest PCIe link on the way to the host, at its best.
     pub link: Option<Link>,
@@ -37,6 +47,27 @@ pub struct DeviceInfo {
     pub product: Option<String>,
     /// What else its driver says about it.
     pub attributes: Vec<Attribute>,
+}
+
+/// A GPU that is on the PCI bus, but that its vendor's compute driver does not list.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UnlistedGpu {
+    /// Its place on the bus, such as `0000:41:00.0`.
+    pub pci_address: String,
+    /// The kernel driver that has it, such as `vfio-pci`, if any does.
+    pub driver: Option<String>,
+}
+
+impl fmt::Display for UnlistedGpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the GPU at {} ", self.pci_address)?;
+        match self.driver.as_deref() {
+            None => write!(f, "has no driver"),
+            Some("amdgpu") => write!(f, "is bound to amdgpu, but KFD does not list it"),
+            Some(other) => write!(f, "is bound to {}", other.escape_debug()),
+        }
+    }
 }
 
 /// The maker of a GPU, or of the one that a virtual GPU stands for.

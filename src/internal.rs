@@ -16,3 +16,12 @@ pub mod loader {
 pub mod page_cache {
     pub use crate::host::page_cache::{evict, resident_bytes};
 }
+
+/// A new virtual machine, whose driver behaves as if `HCQ_AMD` were set to `switches`.
+#[cfg(feature = "sim")]
+pub fn sim_with_switches(
+    config: crate::sim::Config,
+    switches: &str,
+) -> crate::Result<crate::Platform> {
+    crate::Platform::new_sim_with(config, crate::backend::switches::Switches::parse(switches))
+}

@@ -44,7 +44,8 @@
 //!   system call.
 //!
 //! The library prints nothing. It sends ioctls (`hcq::ioctl`, debug level) and decoded packets
-//! (`hcq::packet`, trace level) to [`tracing`].
+//! (`hcq::packet`, trace level) to [`tracing`]. A panic in a subscriber, or in the drop of an
+//! [import](Device::import)'s owner, ends there: the call that it interrupted goes on.
 //!
 //! What these docs show is the API, and stays compatible. Items hidden from them serve the `hcq`
 //! command and its tests, and may change.
@@ -74,7 +75,7 @@ mod staging;
 
 pub use api::args::{Arg, Args, AsArg};
 pub use api::buffer::Buffer;
-pub use api::device::Device;
+pub use api::device::{Device, Route};
 pub use api::list::{
     ComputeEngine, ComputeList, CopyEngine, CopyList, CopySlot, ExecSlot, FillSlot, List,
     SignalRef, SignalSlot, TimestampSlot, WaitSlot,
@@ -89,6 +90,6 @@ pub use backend::Listing;
 pub use backend::grid::Grid;
 /// Its traits say which types a [`Buffer`] can hold, and an [`Arg`] can be.
 pub use bytemuck;
-pub use error::{Awaited, Error, Fault, Obstacle, Packet, QueueState, Result, Timeout};
-pub use info::{Attribute, DeviceInfo, Link, Memory, Vendor};
+pub use error::{Awaited, Error, Fault, Obstacle, Packet, PageFault, QueueState, Result, Timeout};
+pub use info::{Attribute, DeviceInfo, Link, Memory, UnlistedGpu, Vendor};
 pub use staging::LoadReport;

@@ -27,8 +27,8 @@ use crate::Device;
 use crate::backend::submitter::Work;
 use crate::error::{Result, refuse};
 
-/// For each queue that is still busy when profiling ends.
-const GRACE: Duration = Duration::from_millis(100);
+/// How long a device's busy queues are waited for when profiling ends.
+const GRACE: Duration = Duration::from_secs(1);
 
 /// Watches all queues of some devices, until it is finished or dropped.
 ///
@@ -76,6 +76,7 @@ impl Profiler {
     pub fn start<'a>(devices: impl IntoIterator<Item = &'a Device>) -> Result<Self> {
         let mut profiler = Self { devices: Vec::new() };
         for device in devices {
+            device.0.fork_guard.check()?;
             if !device.0.submitter.turn_on() {
                 refuse!("{} is being profiled already", device.info().name);
             }
@@ -87,7 +88,7 @@ impl Profiler {
     /// Wait for the work first: what has not finished is left out.
     pub fn finish(mut self) -> Profile {
         let mut profile = Profile::default();
-        for device in std::mem::take(&mut self.devices) {
+        for device in self.take_devices() {
             let (log, info) = (device.0.submitter.turn_off(GRACE), device.info());
             profile.missed += log.submitted.saturating_sub(log.finished.len());
             let event =
@@ -104,11 +105,17 @@ impl Profiler {
         }
         profile
     }
+
+    /// A forked child gets none, since another thread may have held their locks.
+    fn take_devices(&mut self) -> impl Iterator<Item = Device> + use<> {
+        let devices = std::mem::take(&mut self.devices).into_iter();
+        devices.filter(|device| device.0.fork_guard.is_same_process())
+    }
 }
 
 impl Drop for Profiler {
     fn drop(&mut self) {
-        for device in &self.devices {
+        for device in self.take_devices() {
             device.0.submitter.turn_off(Duration::ZERO);
         }
     }

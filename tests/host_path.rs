@@ -179,12 +179,13 @@ fn a_repeated_dispatch_is_19_dwords_with_its_barrier(rig: &Rig) {
         rig.machine.counters().pm4_dwords - before
     };
     assert_eq!(dwords(2) - dwords(1), 19);
-    assert_eq!(dwords(1100) - dwords(100), 19 * 1000);
+    // The arguments of a thousand more launches go to VRAM in ten packets, once.
+    assert_eq!(dwords(1100) - dwords(100), 19 * 1000 + 7 * 10);
 }
 
 fn a_long_list_goes_through_an_indirect_buffer(rig: &Rig) {
     let (launcher, mut list) = (Launcher::new(rig), rig.gpu.compute_list());
-    for (launches, buffers) in [(1, 0), (99, 1), (30_000, 3)] {
+    for (launches, buffers) in [(1, 0), (99, 1), (30_000, 4)] {
         (0..launches).for_each(|number| _ = launcher.record(&mut list, number));
         rig.compute(&mut list);
         assert_eq!(rig.machine.counters().indirect_buffers, buffers);

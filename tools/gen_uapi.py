@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes src/amd/kfd/uapi/linux.txt: sizes, offsets, request codes and constants of Linux's headers.
+"""Writes src/amd/kfd/uapi/linux.txt: the sizes, offsets and constants of Linux's headers.
 
 The driver's own declarations are tested against that table. The headers come from the `ziglang`
 package on PyPI, which carries current ones; Debian's are too old. Needs clang-19.
@@ -19,12 +19,14 @@ INCLUDES = "".join(
     for header in ("linux/version.h", "linux/kfd_ioctl.h", "linux/kfd_sysfs.h", "drm/amdgpu_drm.h")
 )
 STRUCTURES = re.compile(
-    r"kfd_(?!.*(dbg|criu|svm|smi|prof|pmc|tile))\w+|drm_amdgpu_(info|info_device|(heap|memory)_info)"
+    r"kfd_(?!.*(dbg|criu|svm|smi|prof|pmc|tile))\w+"
+    r"|drm_amdgpu_(info|info_device|info_gpuvm_fault|(heap|memory)_info)"
 )
 MACROS = re.compile(
     r"AMDKFD_IOC_(?!DBG|CRIU)\w+|KFD_IOC_(QUEUE|EVENT|ALLOC|WAIT)\w+|KFD_IOCTL_M\w+_VERSION"
     r"|KFD_(MAX_QUEUE|SIGNAL_EVENT|RUNTIME_ENABLE)\w+|HSA_CAP_TRAP_DEBUG_FIRMWARE_SUPPORTED"
-    r"|DRM_IOCTL_AMDGPU_INFO|AMDGPU_INFO_(DEV_INFO|MEMORY)|LINUX_VERSION_(MAJOR|PATCHLEVEL)"
+    r"|DRM_IOCTL_AMDGPU_INFO|AMDGPU_INFO_(DEV_INFO|MEMORY|GPUVM_FAULT)"
+    r"|AMDGPU_VMHUB_TYPE_(MASK|GFX)|HSA_IOLINK_TYPE_XGMI|LINUX_VERSION_(MAJOR|PATCHLEVEL)"
 )
 ENUMERATORS = ["EC_QUEUE_WAVE_ABORT"]
 

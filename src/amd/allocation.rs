@@ -1,6 +1,5 @@
 //! The memory behind a user's buffer.
 
-use std::any::Any;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -31,7 +30,7 @@ impl backend::Allocation for Allocation {
     }
 
     fn share(&self, peer: &dyn backend::Device) -> Result<()> {
-        let Some(Device(peer)) = (peer as &dyn Any).downcast_ref() else {
+        let Some(peer) = Device::gpu_of(peer) else {
             refuse!("{} is not an AMD device", peer.info().name);
         };
         let is_vram = self.block.bo.host().is_none();
@@ -40,8 +39,11 @@ impl backend::Allocation for Allocation {
         if is_vram && peer.chip.integrated && !self.gpu.chip.integrated {
             return Err(self.unreachable_from(peer));
         }
+        // An APU's memory is the host's, and a GPU that reaches the host by xGMI has no HDP in the
+        // way. Neither needs a flush (S12).
+        let is_behind_hdp = is_vram && !self.gpu.chip.integrated && !self.gpu.links.host_is_on_xgmi;
         match self.block.bo.map_on(&[peer.vm.gpu_id]) {
-            Ok(()) if is_vram => self.gpu.written_by_peers.store(true, Ordering::Release),
+            Ok(()) if is_behind_hdp => self.gpu.written_by_peers.store(true, Ordering::Release),
             Err(error) if is_vram && errno_of(&error) == Some(Errno::EINVAL) => {
                 return Err(self.unreachable_from(peer));
             }

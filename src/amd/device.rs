@@ -1,5 +1,6 @@
 //! An open GPU, as the API sees it.
 
+use std::any::Any;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -12,37 +13,49 @@ use super::memory::bo::Bo;
 use super::program::Program;
 use super::queue::Queue;
 use super::signal::{Stamp, Word};
-use crate::backend::{self, Kind, Upload};
+use crate::backend::recording::{Command, Recording};
+use crate::backend::switches::Switches;
+use crate::backend::{self, Hold, Kind, Route, Upload};
 use crate::error::Result;
 use crate::info::{DeviceInfo, Memory};
 
 /// The API promises this alignment. The pool aligns each block to its size, so none is smaller.
 const BUFFER_ALIGNMENT: usize = 256;
 
-pub struct Device(pub Arc<Gpu>);
+pub struct Device {
+    pub gpu: Arc<Gpu>,
+    pub switches: Switches,
+}
+
+impl Device {
+    /// The GPU behind a device, if that is an AMD one.
+    pub fn gpu_of(device: &dyn backend::Device) -> Option<&Arc<Gpu>> {
+        (device as &dyn Any).downcast_ref().map(|device: &Self| &device.gpu)
+    }
+}
 
 impl backend::Device for Device {
     fn info(&self) -> &DeviceInfo {
-        &self.0.info
+        &self.gpu.info
     }
 
     fn available_memory(&self) -> Result<u64> {
-        let request = uapi::AvailableMemory { gpu_id: self.0.vm.gpu_id, ..Default::default() };
+        let request = uapi::AvailableMemory { gpu_id: self.gpu.vm.gpu_id, ..Default::default() };
         // On Linux 6.1 the unsigned count can wrap below zero, which means that none is left (K40).
-        Ok(self.0.vm.kfd.call(request)?.available.cast_signed().max(0).cast_unsigned())
+        Ok(self.gpu.vm.kfd.call(request)?.available.cast_signed().max(0).cast_unsigned())
     }
 
     fn check(&self) -> Result<()> {
-        self.0.monitor.poll(&self.0.health)
+        self.gpu.monitor.poll(&self.gpu.health)
     }
 
     fn alloc(&self, len: usize, memory: Memory) -> Result<Arc<dyn backend::Allocation>> {
         let pool = match memory {
-            Memory::Device => &self.0.vram,
-            Memory::Host => &self.0.pinned,
+            Memory::Device => &self.gpu.vram,
+            Memory::Host => &self.gpu.pinned,
         };
         let block = pool.take(len.max(BUFFER_ALIGNMENT))?;
-        Ok(Arc::new(Allocation { block, gpu: self.0.clone() }))
+        Ok(Arc::new(Allocation { block, gpu: self.gpu.clone() }))
     }
 
     unsafe fn import(
@@ -51,26 +64,40 @@ impl backend::Device for Device {
         owner: Box<dyn Send + Sync>,
     ) -> Result<Arc<dyn backend::Allocation>> {
         // SAFETY: the contract is the same.
-        let block = unsafe { Bo::import(&self.0.vm, pages, owner) }?.into();
-        Ok(Arc::new(Allocation { block, gpu: self.0.clone() }))
+        let block = unsafe { Bo::import(&self.gpu.vm, self.gpu.host_heap, pages, owner) }?.into();
+        Ok(Arc::new(Allocation { block, gpu: self.gpu.clone() }))
+    }
+
+    fn quickest_engines(&self, route: Route<'_>) -> Vec<u32> {
+        let (links, sdma) = (&self.gpu.links, &self.gpu.chip.generation.sdma);
+        match route {
+            Route::FromHost => links.engines_for_host(sdma, true),
+            Route::ToHost => links.engines_for_host(sdma, false),
+            Route::ToPeer(peer) => Self::gpu_of(peer)
+                .map(|peer| links.engines_for_peer(sdma, &peer.node))
+                .unwrap_or_default(),
+        }
     }
 
     fn word(&self, value: u32) -> Result<Box<dyn backend::Word>> {
-        Ok(Box::new(Word::new(&self.0, value)?))
+        Ok(Box::new(Word::new(&self.gpu, value)?))
     }
 
     fn stamp(&self) -> Result<Box<dyn backend::Stamp>> {
-        Ok(Box::new(Stamp::new(&self.0)?))
+        Ok(Box::new(Stamp::new(&self.gpu)?))
     }
 
     fn load(&self, object: &[u8], upload: Upload<'_>) -> Result<Box<dyn backend::Module>> {
-        Ok(Box::new(Program::load(&self.0, object, upload)?))
+        Ok(Box::new(Program::load(&self.gpu, self.switches, object, upload)?))
     }
 
     fn encoder(&self, kind: Kind) -> Box<dyn backend::Encoder> {
-        match kind {
-            Kind::Compute => Box::new(ComputeEncoder::new(&self.0)),
-            Kind::Copy => Box::new(CopyEncoder::new(&self.0)),
+        match (kind, &self.gpu.chip.generation.compute) {
+            (Kind::Compute, Some(compute)) => {
+                Box::new(ComputeEncoder::new(&self.gpu, compute, self.switches))
+            }
+            (Kind::Compute, None) => Box::new(NoEncoder),
+            (Kind::Copy, _) => Box::new(CopyEncoder::new(&self.gpu, self.switches)),
         }
     }
 
@@ -80,6 +107,21 @@ impl backend::Device for Device {
         ring_bytes: usize,
         engine: Option<u32>,
     ) -> Result<Box<dyn backend::Queue>> {
-        Ok(Box::new(Queue::new(&self.0, kind, ring_bytes, engine)?))
+        Ok(Box::new(Queue::new(&self.gpu, kind, ring_bytes, engine)?))
+    }
+}
+
+/// Stands behind a compute list of a GPU that only copies. No queue can be made that would take it.
+struct NoEncoder;
+
+impl backend::Encoder for NoEncoder {
+    fn append(&mut self, _: &Recording) {}
+
+    fn update(&mut self, _: &Recording, _: usize, _: &Command) {}
+
+    fn clear(&mut self) {}
+
+    fn memory(&self) -> Option<&Hold> {
+        None
     }
 }

@@ -5,35 +5,33 @@ use std::sync::{Arc, Mutex};
 
 use super::device::Device;
 use super::discovery::topology::{Node, Topology};
-use super::discovery::{access, facts, pci};
+use super::discovery::visibility::Visibility;
+use super::discovery::{access, choice, facts};
 use super::gpu::session::Session;
 use super::kfd::Kfd;
 use super::kfd::os::Os;
-use crate::backend::Listing;
-use crate::backend::{self, Check};
+use crate::backend::switches::Switches;
+use crate::backend::{self, Check, Listing};
 use crate::error::{Error, Obstacle, Result};
+use crate::host::files::Files;
 use crate::host::sync::lock;
+use crate::info::UnlistedGpu;
 
 pub struct Driver {
     /// What its devices' names start with.
     family: &'static str,
     os: Arc<dyn Os>,
-    /// A failure is kept too: what KFD has set up by then cannot be set up again (K9).
-    session: Mutex<Option<Result<Arc<Session>>>>,
+    visibility: Visibility,
+    session: Mutex<Session>,
 }
 
 impl Driver {
-    pub fn new(family: &'static str, os: Arc<dyn Os>) -> Self {
-        Self { family, os, session: Mutex::default() }
+    pub fn new(family: &'static str, os: Arc<dyn Os>, visibility: Visibility) -> Self {
+        Self { family, os, visibility, session: Mutex::default() }
     }
 
-    fn session(&self, nodes: &[Node]) -> Result<Arc<Session>> {
-        let mut kept = lock(&self.session);
-        if let Some(session) = &*kept {
-            return session.clone();
-        }
-        let file = access::open(&*self.os, access::KFD)?;
-        kept.insert(Session::start(&self.os, file, nodes, self.family).map(Arc::new)).clone()
+    fn topology(&self) -> Result<Topology> {
+        Topology::read(&*self.os, &self.visibility)
     }
 
     /// The node with this index, or else the best one, if it is a supported chip.
@@ -42,33 +40,20 @@ impl Driver {
         topology: &'a Topology,
         index: Option<usize>,
     ) -> Result<(usize, &'a Node)> {
-        let Topology { gpus, hidden } = topology;
-        if gpus.is_empty() {
-            return Err(access::no_gpu(&*self.os, *hidden));
+        if topology.gpus.is_empty() {
+            return Err(access::no_gpu(&*self.os, topology));
         }
-        // A discrete GPU that cannot be opened is worth an error; an APU must not stand in unasked.
-        let rank = |node: &Node| match node.chip() {
-            Ok(chip) => (false, chip.integrated, self.problem(node).is_some()),
-            Err(_) => (true, true, true),
-        };
-        let best = || (0..gpus.len()).min_by_key(|&index| rank(&gpus[index]));
-        let index = index.or_else(best).unwrap_or(0);
-        let node = gpus.get(index).ok_or_else(|| {
-            let names: Vec<_> = (0..gpus.len()).map(|index| self.name(index)).collect();
+        let index = index.map_or_else(|| choice::best(&*self.os, topology), Ok)?;
+        let node = topology.gpus.get(index).ok_or_else(|| {
+            let names: Vec<_> = (0..topology.gpus.len()).map(|index| self.name(index)).collect();
             Error::Unavailable {
                 obstacle: Obstacle::Absent,
                 cause: format!("there is no {}", self.name(index)),
-                remedy: format!("This process sees {}", names.join(", ")),
+                remedy: format!("This process sees {}{}", names.join(", "), under(topology)),
             }
         })?;
         node.chip()?;
         Ok((index, node))
-    }
-
-    fn problem(&self, node: &Node) -> Option<Error> {
-        let open = |path: &str| access::open(&*self.os, path).err();
-        let unsupported = node.chip().err();
-        unsupported.or_else(|| open(access::KFD)).or_else(|| open(&node.render_node()))
     }
 
     fn name(&self, index: usize) -> String {
@@ -77,7 +62,7 @@ impl Driver {
 
     /// The device files that a GPU needs, as far as the topology tells.
     fn device_files(&self, index: Option<usize>) -> Vec<String> {
-        let topology = Topology::read(&*self.os).unwrap_or_default();
+        let topology = self.topology().unwrap_or_default();
         let render = self.choose(&topology, index).ok().map(|(_, node)| node.render_node());
         [access::KFD.to_owned()].into_iter().chain(render).collect()
     }
@@ -94,9 +79,10 @@ impl Driver {
     }
 
     fn check_container(&self, index: Option<usize>) -> Result<String> {
-        let Topology { gpus, hidden } = Topology::read(&*self.os)?;
-        if gpus.is_empty() && hidden > 0 {
-            return Err(access::no_gpu(&*self.os, hidden));
+        let topology = self.topology()?;
+        let hidden = topology.hidden;
+        if topology.gpus.is_empty() && hidden > 0 {
+            return Err(access::no_gpu(&*self.os, &topology));
         }
         for path in self.device_files(index) {
             if let Err(error @ Error::Unavailable { obstacle: Obstacle::Denied, .. }) =
@@ -110,36 +96,57 @@ impl Driver {
     }
 
     fn check_topology(&self, index: Option<usize>) -> Result<String> {
-        let topology = Topology::read(&*self.os)?;
+        let topology = self.topology()?;
         let (index, node) = self.choose(&topology, index)?;
-        let found =
-            format!("{} is the {} at {}", self.name(index), node.target(), node.pci_address());
+        let (name, target, address) = (self.name(index), node.target(), node.pci_address());
+        let found = format!("{name} is the {target} at {address}{}", under(&topology));
         // If KFD does not open, the next step says why.
         let kfd = access::open(&*self.os, access::KFD).and_then(|it| Kfd::new(self.os.clone(), it));
         let cautions = facts::cautions(&*self.os, node, kfd.ok().map(|kfd| kfd.minor_version));
-        Ok(cautions.fold(found, |text, caution| text + "; " + &caution))
+        let unlisted = topology.unlisted(&*self.os).into_iter().map(|gpu| gpu.to_string());
+        Ok(cautions.chain(unlisted).fold(found, |text, caution| text + "; " + &caution))
     }
+}
+
+/// The end of a sentence about device names, which ROCm's variables may have changed.
+fn under(topology: &Topology) -> String {
+    topology.selection.as_ref().map(|selection| format!(", under {selection}")).unwrap_or_default()
 }
 
 impl backend::Driver for Driver {
     fn list(&self) -> Result<Vec<Listing>> {
+        let os = &*self.os;
         let listing = |(index, node): (usize, &Node)| Listing {
             name: self.name(index),
             target: node.target(),
             pci_address: node.pci_address(),
             is_virtual: node.is_virtual(),
-            problem: self.problem(node),
+            problem: access::problem(os, node),
+            has_compute: node.chip().is_ok_and(|chip| chip.generation.compute.is_some()),
+            memory_bytes: node.memory_bytes(os),
+            bar_bytes: facts::bar_bytes(os, node),
+            link: facts::link(os, node),
+            firmware: facts::firmware(os, node),
         };
-        Ok(Topology::read(&*self.os)?.gpus.iter().enumerate().map(listing).collect())
+        Ok(self.topology()?.gpus.iter().enumerate().map(listing).collect())
+    }
+
+    fn unlisted(&self) -> Vec<UnlistedGpu> {
+        self.topology().map(|topology| topology.unlisted(&*self.os)).unwrap_or_default()
+    }
+
+    fn files(&self) -> &dyn Files {
+        &*self.os
     }
 
     fn preferred(&self) -> Result<Option<usize>> {
-        let topology = Topology::read(&*self.os)?;
-        if topology.gpus.len() + topology.hidden + pci::amd_gpus(&*self.os).len() == 0 {
+        let topology = self.topology()?;
+        let in_kfd = topology.gpus.len() + topology.excluded.len() + topology.hidden;
+        if in_kfd == 0 && topology.unlisted(&*self.os).is_empty() {
             return Ok(None);
         }
         let (index, node) = self.choose(&topology, None)?;
-        self.problem(node).map_or(Ok(Some(index)), Err)
+        access::problem(&*self.os, node).map_or(Ok(Some(index)), Err)
     }
 
     fn checks(&self, index: Option<usize>) -> Vec<Check<'_>> {
@@ -161,14 +168,16 @@ impl backend::Driver for Driver {
     }
 
     fn facts(&self, index: Option<usize>) -> BTreeMap<String, String> {
-        let topology = Topology::read(&*self.os).unwrap_or_default();
+        let topology = self.topology().unwrap_or_default();
         let chosen = || self.choose(&topology, None).map_or(0, |(index, _)| index);
         facts::gather(&*self.os, topology.gpus.get(index.unwrap_or_else(chosen)))
     }
 
-    fn open(&self, index: usize) -> Result<Box<dyn backend::Device>> {
-        let topology = Topology::read(&*self.os)?;
+    fn open(&self, index: usize, switches: Switches) -> Result<Box<dyn backend::Device>> {
+        let topology = self.topology()?;
         let (_, node) = self.choose(&topology, Some(index))?;
-        Ok(Box::new(Device(self.session(&topology.gpus)?.gpu(node)?)))
+        let name = |index| self.name(index);
+        let gpu = lock(&self.session).open(&self.os, &topology, node, name, switches)?;
+        Ok(Box::new(Device { gpu, switches }))
     }
 }

@@ -28,5 +28,5 @@ mod program;
 mod queue;
 mod signal;
 
+pub use discovery::visibility::Visibility;
 pub use driver::Driver;
-pub use kfd::os::Linux;

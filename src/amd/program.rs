@@ -8,12 +8,14 @@ use super::encode::kernel::{DispatchEnvironment, Kernel};
 use super::gpu::Gpu;
 use super::memory::bo::{Bo, Heap};
 use crate::backend::recording::Function;
+use crate::backend::switches::Switches;
 use crate::backend::{self, Upload};
 use crate::code_object::loader::CodeObject;
 use crate::error::Result;
 
 pub struct Program {
     gpu: Arc<Gpu>,
+    switches: Switches,
     object: CodeObject,
     image: Arc<dyn backend::Allocation>,
     environment: Arc<DispatchEnvironment>,
@@ -22,7 +24,13 @@ pub struct Program {
 impl Program {
     /// The instruction cache is not invalidated here, since every list does that before its first
     /// launch (P24).
-    pub fn load(gpu: &Arc<Gpu>, bytes: &[u8], upload: Upload<'_>) -> Result<Self> {
+    pub fn load(
+        gpu: &Arc<Gpu>,
+        switches: Switches,
+        bytes: &[u8],
+        upload: Upload<'_>,
+    ) -> Result<Self> {
+        gpu.compute()?;
         let object = CodeObject::parse(bytes, &gpu.info.target)?;
         let bo = Bo::aligned(&gpu.vm, Heap::Vram, object.image_bytes(), object.alignment())?;
         let linked = object.link(bo.address())?;
@@ -30,6 +38,7 @@ impl Program {
         upload(&image, &linked)?;
         Ok(Self {
             gpu: gpu.clone(),
+            switches,
             object,
             image,
             environment: Arc::new(DispatchEnvironment::new(gpu)?),
@@ -41,7 +50,14 @@ impl backend::Module for Program {
     fn function(&self, name: &str, stack_bytes: Option<u32>) -> Result<Arc<dyn Function>> {
         let info = self.object.kernel(name)?;
         let stack_bytes = stack_bytes.unwrap_or(backend::DEFAULT_STACK_BYTES);
-        Ok(Arc::new(Kernel::new(&self.gpu, info, &self.image, &self.environment, stack_bytes)?))
+        Ok(Arc::new(Kernel::new(
+            &self.gpu,
+            self.switches,
+            info,
+            &self.image,
+            &self.environment,
+            stack_bytes,
+        )?))
     }
 
     fn global(&self, name: &str) -> Result<(Arc<dyn backend::Allocation>, Range<usize>)> {

@@ -1,6 +1,5 @@
 //! Signal words and timestamps, in uncached host memory that every GPU maps (K19, K24).
 
-use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
@@ -41,18 +40,13 @@ impl backend::Word for Word {
     }
 
     fn expect_store_from(&self, writer: &dyn backend::Device) {
-        if let Some(Device(writer)) = (writer as &dyn Any).downcast_ref() {
+        if let Some(writer) = Device::gpu_of(writer) {
             self.writers.fetch_or(writer.health.bit, Ordering::Relaxed);
         }
     }
 
-    fn load(&self) -> u32 {
-        // The page is not mapped in a forked child.
-        if self.block.bo.fork_guard().is_same_process() {
-            self.cell().load(Ordering::Acquire)
-        } else {
-            0
-        }
+    fn load(&self) -> Option<u32> {
+        self.block.bo.fork_guard().is_same_process().then(|| self.cell().load(Ordering::Acquire))
     }
 
     fn store(&self, value: u32) -> Result<()> {
@@ -76,9 +70,17 @@ impl backend::Word for Word {
             }
         };
         monitor.wait(&self.gpu.health, Some(self.waker), timeout, reached_or_hopeless, || {
-            Awaited::Value { wanted: value.into(), current: self.load().into() }
+            Awaited::Value { wanted: value.into(), current: cell.load(Ordering::Acquire).into() }
         })?;
         writers_health
+    }
+
+    fn interrupts(
+        &self,
+        submit: &mut dyn FnMut() -> Result<()>,
+        timeout: Duration,
+    ) -> Result<bool> {
+        self.gpu.monitor.interrupts(&self.gpu.health, self.waker, submit, timeout)
     }
 }
 

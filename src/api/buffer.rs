@@ -19,6 +19,20 @@ use crate::staging::{Layout, LoadReport, Source, shared_copy};
 ///
 /// [`read`](Self::read) and [`write`](Self::write) do not wait for queues. If they race with a
 /// queue or another thread, each byte is the old or the new one.
+///
+/// ```
+/// use hcq::{Device, Memory};
+///
+/// let gpu = Device::open("sim:0")?;
+/// let buffer = gpu.alloc(4 * size_of::<u32>(), Memory::Device)?;
+/// buffer.write(0, &[1u32, 2, 3, 4])?;
+///
+/// // Offsets count bytes, and a slice shares the buffer's memory.
+/// let second_half = buffer.slice(8..)?;
+/// second_half.write(0, &[30u32])?;
+/// assert_eq!(buffer.to_vec::<u32>()?, [1, 2, 30, 4]);
+/// # Ok::<(), hcq::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Buffer {
     pub(crate) backing: Arc<Backing>,
@@ -30,6 +44,7 @@ pub struct Buffer {
 pub(crate) struct Backing {
     allocation: Arc<dyn Allocation>,
     memory: Memory,
+    is_imported: bool,
     /// The indices of the other devices that reach it.
     peers: Mutex<Vec<usize>>,
     device: Device,
@@ -42,11 +57,23 @@ impl Buffer {
         range: Range<usize>,
         memory: Memory,
     ) -> Self {
+        Self::of(
+            Backing { allocation, memory, is_imported: false, peers: Mutex::default(), device },
+            range,
+        )
+    }
+
+    pub(crate) fn imported(device: Device, allocation: Arc<dyn Allocation>, len: usize) -> Self {
+        let (memory, peers) = (Memory::Host, Mutex::default());
+        Self::of(Backing { allocation, memory, is_imported: true, peers, device }, 0..len)
+    }
+
+    fn of(backing: Backing, range: Range<usize>) -> Self {
         Self {
-            address: allocation.address() + range.start as u64,
+            address: backing.allocation.address() + range.start as u64,
             offset: range.start,
             len: range.len(),
-            backing: Arc::new(Backing { allocation, memory, peers: Mutex::default(), device }),
+            backing: Arc::new(backing),
         }
     }
 
@@ -73,6 +100,10 @@ impl Buffer {
     /// The device that made it.
     pub fn device(&self) -> &Device {
         &self.backing.device
+    }
+
+    pub(crate) fn is_imported(&self) -> bool {
+        self.backing.is_imported
     }
 
     /// A part of it, by byte offsets.
@@ -153,8 +184,7 @@ impl Buffer {
     pub(crate) fn gather(&self, offset: usize, layout: &Layout<'_>) -> Result<()> {
         let start = self.locate(offset, layout.len())?;
         let Backing { allocation, device, .. } = &*self.backing;
-        // It refuses a forked child, which has none of the pool's threads.
-        allocation.host()?;
+        device.0.fork_guard.check()?;
         device.0.stager.gather(&*device.0.backend, allocation, start, layout)
     }
 
@@ -189,11 +219,12 @@ impl Buffer {
     /// Lets `peer`'s lists name this buffer and its slices.
     ///
     /// Host memory can always be shared. Device memory gives [`Error::Unsupported`] unless the two
-    /// GPUs reach each other over PCIe; copy through host memory then.
+    /// GPUs reach each other over PCIe or xGMI; copy through host memory then.
     pub fn share_with(&self, peer: &Device) -> Result<()> {
         if peer.platform() != self.device().platform() {
             refuse!("{peer:?} and {:?} belong to different platforms", self.device());
         }
+        peer.0.fork_guard.check()?;
         let mut peers = lock(&self.backing.peers);
         if peer != self.device() && !peers.contains(&peer.0.index) {
             self.backing.allocation.share(&*peer.0.backend)?;
@@ -209,9 +240,12 @@ impl Buffer {
     }
 
     fn expect_shared(&self, device: &Device) -> Result<()> {
-        let same_platform = self.device().platform() == device.platform();
-        if !same_platform || !lock(&self.backing.peers).contains(&device.0.index) {
-            let (owner, user) = (&self.device().info().name, &device.info().name);
+        let (owner, user) = (&self.device().info().name, &device.info().name);
+        if self.device().platform() != device.platform() {
+            refuse!("{user} cannot reach a buffer of {owner} of another platform");
+        }
+        device.0.fork_guard.check()?;
+        if !lock(&self.backing.peers).contains(&device.0.index) {
             refuse!("{user} cannot reach a buffer of {owner} without `Buffer::share_with`");
         }
         Ok(())

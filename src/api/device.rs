@@ -19,14 +19,32 @@ use crate::api::timestamp::Timestamp;
 use crate::backend::submitter::Submitter;
 use crate::backend::{self, Kind};
 use crate::error::{Error, Result, refuse};
+use crate::host::fork::ForkGuard;
+use crate::host::unwind::Contained;
 use crate::info::{DeviceInfo, Memory};
 use crate::staging::Stager;
 
-/// A list's last signal lands just before the fence that releases its buffers, so an allocation
-/// that fails gives each queue this long to catch up.
-const RECLAIM_GRACE: Duration = Duration::from_millis(50);
+/// An allocation that fails gives the queues this long to finish, and tries again. A caller who has
+/// waited for a list's last signal can be a moment ahead of the fence that releases its buffers.
+const RECLAIM_GRACE: Duration = Duration::from_millis(200);
 
-/// An open GPU. Clones refer to the same one.
+/// Imports are made of pages of this size.
+const PAGE: usize = 4096;
+
+/// An open GPU, from which buffers, programs, signals, lists and queues are made. Clones refer to
+/// the same one.
+///
+/// ```
+/// use hcq::{Device, Memory};
+///
+/// let gpu = Device::open("sim:0")?; // or "amd:0", "cuda:0", or `Device::open_default()`
+/// assert!(gpu.info().has_compute && gpu.info().is_virtual);
+///
+/// let free = gpu.available_memory()?;
+/// let buffer = gpu.alloc(8 << 20, Memory::Device)?;
+/// assert_eq!(gpu.available_memory()?, free - buffer.len() as u64);
+/// # Ok::<(), hcq::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Device(pub(crate) Arc<Shared>);
 
@@ -36,6 +54,20 @@ pub(crate) struct Shared {
     pub backend: Arc<dyn backend::Device>,
     pub index: usize,
     pub platform: Platform,
+    /// Checked before any lock is taken. In a forked child, its holder may be a thread that is gone.
+    pub fork_guard: ForkGuard,
+}
+
+/// Where a device's copy engine moves data, for [`Device::copy_engines_for`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Route<'a> {
+    /// From host memory to the device's own.
+    FromHost,
+    /// From the device's memory to the host's.
+    ToHost,
+    /// Between the device's memory and that of this peer.
+    ToPeer(&'a Device),
 }
 
 impl Device {
@@ -48,6 +80,7 @@ impl Device {
             backend,
             index,
             platform,
+            fork_guard: ForkGuard::new(),
         }))
     }
 
@@ -57,22 +90,31 @@ impl Device {
         platform.open(index)
     }
 
-    /// Opens the first supported AMD GPU, or else the first NVIDIA GPU, or else the virtual one.
+    /// Opens the first AMD GPU that runs kernels, or else the first NVIDIA GPU, or else an AMD GPU
+    /// that only copies, or else the virtual one. Among AMD GPUs, a card comes before an APU.
     ///
     /// An AMD GPU that cannot be used is an error, never a reason to fall back to the virtual one.
     pub fn open_default() -> Result<Self> {
         let amd = Platform::amd();
         let open = |index| amd.open(index).map_err(|cause| Error::NoUsableGpu(Box::new(cause)));
-        let found = match amd.preferred().and_then(|index| index.map(open).transpose()) {
-            Ok(Some(device)) => return Ok(device),
-            other => other,
-        };
+        let mut preferred = amd.preferred();
+        if let Ok(Some(index)) = preferred
+            && amd.devices()?.get(index).is_some_and(|gpu| gpu.has_compute)
+        {
+            match open(index) {
+                Ok(device) => return Ok(device),
+                Err(error) => preferred = Err(error),
+            }
+        }
         #[cfg(feature = "cuda")]
         if let Some(index) = Platform::cuda().preferred()? {
             return Platform::cuda().open(index);
         }
-        found?;
-        if cfg!(feature = "sim") { Self::open("sim:0") } else { amd.open(0) }
+        match preferred? {
+            Some(index) => open(index),
+            None if cfg!(feature = "sim") => Self::open("sim:0"),
+            None => amd.open(0),
+        }
     }
 
     /// Opens the next usable device of the same platform, if there is one.
@@ -109,13 +151,15 @@ impl Device {
 
     /// The bytes of device memory that can still be allocated.
     pub fn available_memory(&self) -> Result<u64> {
-        self.queues().retire(Duration::ZERO);
+        self.retire()?;
         self.0.backend.available_memory()
     }
 
     /// Allocates `len` bytes with unspecified contents, aligned to at least 256.
     pub fn alloc(&self, len: usize, memory: Memory) -> Result<Buffer> {
-        let allocation = self.reclaiming(|| self.0.backend.alloc(len, memory))?;
+        let allocation = self
+            .reclaiming(|| self.0.backend.alloc(len, memory))
+            .map_err(|error| error.asked_for(len))?;
         Ok(Buffer::new(self.clone(), allocation, 0..len, memory))
     }
 
@@ -142,10 +186,17 @@ impl Device {
         pages: NonNull<[u8]>,
         owner: impl Send + Sync + 'static,
     ) -> Result<Buffer> {
-        self.queues().retire(Duration::ZERO);
-        // SAFETY: the caller makes the same promise.
-        let allocation = unsafe { self.0.backend.import(pages, Box::new(owner)) }?;
-        Ok(Buffer::new(self.clone(), allocation, 0..pages.len(), Memory::Host))
+        let (owner, len, address) =
+            (Box::new(Contained::new(owner)), pages.len(), pages.addr().get());
+        if len == 0 || !len.is_multiple_of(PAGE) || !address.is_multiple_of(PAGE) {
+            refuse!(
+                "only whole {PAGE}-byte pages can be imported, not {len} bytes at {address:#x}"
+            );
+        }
+        self.retire()?;
+        // SAFETY: they are whole pages, and the caller promises the rest.
+        let allocation = unsafe { self.0.backend.import(pages, owner) }?;
+        Ok(Buffer::imported(self.clone(), allocation, len))
     }
 
     /// Makes a signal that starts at `value`.
@@ -195,7 +246,7 @@ impl Device {
         Queue::new(self, Kind::Compute, options)
     }
 
-    /// Creates a copy queue on any engine.
+    /// Creates a copy queue on any engine that suits copies to and from the host.
     pub fn copy_queue(&self) -> Result<CopyQueue> {
         self.copy_queue_with(QueueOptions::default())
     }
@@ -209,12 +260,41 @@ impl Device {
         Queue::new(self, Kind::Copy, options)
     }
 
-    /// Makes something that takes memory, which idle queues may still be holding.
-    pub(crate) fn reclaiming<T>(&self, make: impl Fn() -> Result<T>) -> Result<T> {
+    /// The copy engines that suit a route, quickest first, for [`QueueOptions::engine`].
+    ///
+    /// An Instinct GPU has some engines for the host and others for its peers. On other devices all
+    /// are alike, and the two directions merely start with different ones.
+    pub fn copy_engines_for(&self, route: Route<'_>) -> Vec<u32> {
+        let mut engines = self.0.backend.quickest_engines(match route {
+            Route::FromHost => backend::Route::FromHost,
+            Route::ToHost => backend::Route::ToHost,
+            Route::ToPeer(peer) => backend::Route::ToPeer(&*peer.0.backend),
+        });
+        if engines.is_empty() {
+            engines.extend(0..self.info().copy_engines);
+            engines.rotate_left(usize::from(matches!(route, Route::ToHost)));
+        }
+        engines
+    }
+
+    /// Frees what only finished submissions still hold.
+    fn retire(&self) -> Result<()> {
+        self.0.fork_guard.check()?;
         self.queues().retire(Duration::ZERO);
+        Ok(())
+    }
+
+    /// Makes something that takes memory or a queue. If there is none, it takes back what finished
+    /// work and idle staging still hold, and tries again.
+    pub(crate) fn reclaiming<T>(&self, make: impl Fn() -> Result<T>) -> Result<T> {
+        self.retire()?;
         match make() {
             Err(Error::OutOfMemory { .. }) => {
                 self.queues().retire(RECLAIM_GRACE);
+                make()
+            }
+            Err(Error::OutOfQueues(_)) => {
+                self.0.stager.release_queues();
                 make()
             }
             other => other,

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::backend::{Fence, Hold, HoldSet};
 use crate::host::sync::lock;
@@ -11,15 +11,18 @@ use crate::host::sync::lock;
 pub(crate) struct InFlight {
     pub fence: Arc<dyn Fence>,
     submissions: VecDeque<Submission>,
-    /// Emptied sets, for lists whose own are still in flight. A queue that shares its lists
-    /// with another can be given more than it hands out, so their number is bounded.
+    /// The emptied sets of finished submissions. A list whose own set is still in flight takes one
+    /// of these, which saves an allocation. When a list goes to two queues, one of them can collect
+    /// sets without ever handing any out, so their number is bounded.
     spares: Vec<HoldSet>,
 }
 
 struct Submission {
     /// It has finished when the fence counts this many.
     count: u64,
+    /// The buffers, signals and kernels that the list names.
     named: HoldSet,
+    /// The memory from which the GPU reads the list itself.
     commands: Option<Hold>,
 }
 
@@ -46,7 +49,7 @@ impl InFlight {
         }
     }
 
-    /// Lets go of what finished submissions needed.
+    /// Releases the objects that only finished submissions needed.
     pub fn retire(&mut self) {
         let completed = self.fence.completed();
         while self.submissions.front().is_some_and(|oldest| oldest.count <= completed) {
@@ -86,15 +89,16 @@ impl Registry {
         queues.push(Arc::downgrade(queue));
     }
 
-    /// Retires on every queue, after giving each up to `grace` to finish.
+    /// Retires on every queue, after giving them `grace` in all to finish.
     pub fn retire(&self, grace: Duration) {
         let queues: Vec<_> = lock(&self.0).iter().filter_map(Weak::upgrade).collect();
+        let start = (!grace.is_zero()).then(Instant::now);
         for queue in queues {
             // A queue that is locked is submitting, and retires by itself.
             let Ok(fence) = queue.try_lock().map(|queue| queue.fence.clone()) else { continue };
-            if !grace.is_zero() {
+            if let Some(left) = start.and_then(|start| grace.checked_sub(start.elapsed())) {
                 // A queue that is still busy simply keeps what it has.
-                let _ = fence.wait(fence.submitted(), grace);
+                let _ = fence.wait(fence.submitted(), left);
             }
             if let Ok(mut queue) = queue.try_lock() {
                 queue.retire();

@@ -2,17 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, LazyLock, Mutex, Weak};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 
 use crate::amd;
 use crate::api::device::{Device, Shared};
 use crate::api::in_flight::Registry;
 use crate::backend::Driver;
 use crate::backend::Listing;
+use crate::backend::switches::Switches;
 #[cfg(feature = "cuda")]
 use crate::cuda;
 use crate::error::{Error, Obstacle, Result, refuse};
+use crate::host::files::{Files, Linux};
+use crate::host::fork::ForkGuard;
 use crate::host::sync::lock;
+use crate::info::UnlistedGpu;
 #[cfg(feature = "sim")]
 use crate::sim;
 
@@ -26,36 +30,52 @@ pub struct Platform(Arc<Inner>);
 
 struct Inner {
     driver: Box<dyn Driver>,
+    /// What `HCQ_AMD` asks for, or why it makes no sense.
+    switches: Result<Switches>,
+    /// The process that first opened a device. A child that it forks may find any lock held.
+    opened_in: OnceLock<ForkGuard>,
     open: Mutex<BTreeMap<usize, Weak<Shared>>>,
     queues: Registry,
     #[cfg(feature = "sim")]
     machine: Option<sim::Machine>,
 }
 
+impl Inner {
+    fn new(driver: impl Driver + 'static, switches: Result<Switches>) -> Self {
+        Self {
+            driver: Box::new(driver),
+            switches,
+            opened_in: OnceLock::new(),
+            open: Mutex::default(),
+            queues: Registry::default(),
+            #[cfg(feature = "sim")]
+            machine: None,
+        }
+    }
+}
+
 impl Platform {
     /// The AMD GPUs of this machine, named `amd:N`.
+    ///
+    /// `ROCR_VISIBLE_DEVICES` and `HIP_VISIBLE_DEVICES` choose and number them as they do for ROCm.
+    /// Both are read at the first call, as is `HCQ_AMD`.
     pub fn amd() -> Self {
-        // KFD's state lasts as long as the process does, so this is never dropped (K9).
-        static AMD: LazyLock<Platform> =
-            LazyLock::new(|| Platform::real(amd::Driver::new("amd", Arc::new(amd::Linux))));
+        // KFD keeps a process's state until it ends, so this is never dropped (K9).
+        static AMD: LazyLock<Platform> = LazyLock::new(|| {
+            let driver =
+                amd::Driver::new("amd", Arc::new(Linux), amd::Visibility::from_environment());
+            Platform(Arc::new(Inner::new(driver, Switches::from_environment())))
+        });
         AMD.clone()
     }
 
     /// The NVIDIA GPUs of this machine, named `cuda:N`. Their driver is loaded at the first use.
     #[cfg(feature = "cuda")]
     pub fn cuda() -> Self {
-        static CUDA: LazyLock<Platform> = LazyLock::new(|| Platform::real(cuda::Driver::default()));
+        static CUDA: LazyLock<Platform> = LazyLock::new(|| {
+            Platform(Arc::new(Inner::new(cuda::Driver::default(), Ok(Switches::empty()))))
+        });
         CUDA.clone()
-    }
-
-    fn real(driver: impl Driver + 'static) -> Self {
-        Self(Arc::new(Inner {
-            driver: Box::new(driver),
-            open: Mutex::default(),
-            queues: Registry::default(),
-            #[cfg(feature = "sim")]
-            machine: None,
-        }))
     }
 
     /// The process-wide virtual machine, whose GPUs are named `sim:N`.
@@ -76,21 +96,57 @@ impl Platform {
     /// A new virtual machine, which shares nothing with any other.
     #[cfg(feature = "sim")]
     pub fn new_sim(config: sim::Config) -> Result<Self> {
+        Self::new_sim_with(config, Switches::from_environment())
+    }
+
+    #[cfg(feature = "sim")]
+    pub(crate) fn new_sim_with(config: sim::Config, switches: Result<Switches>) -> Result<Self> {
         let machine = sim::Machine::new(config).map_err(|error| {
             Error::Invalid(format!("cannot start the virtual machine: {error}"))
         })?;
-        Ok(Self(Arc::new(Inner {
-            driver: Box::new(amd::Driver::new("sim", Arc::new(machine.process()))),
-            open: Mutex::default(),
-            queues: Registry::default(),
-            machine: Some(machine),
-        })))
+        let driver =
+            amd::Driver::new("sim", Arc::new(machine.process()), amd::Visibility::default());
+        Ok(Self(Arc::new(Inner { machine: Some(machine), ..Inner::new(driver, switches) })))
     }
 
     /// The virtual machine behind this platform, for its reports and test controls.
     #[cfg(feature = "sim")]
     pub fn machine(&self) -> Option<&sim::Machine> {
         self.0.machine.as_ref()
+    }
+
+    /// How many reports of broken rules the virtual machine behind it has made, if there is one.
+    pub(crate) fn report_count(&self) -> u64 {
+        #[cfg(feature = "sim")]
+        if let Some(machine) = self.machine() {
+            return machine.report_count();
+        }
+        0
+    }
+
+    /// The first of those reports after the `earlier` ones, unless it is of the `excused` rule or is
+    /// a warning that `switches` ask for.
+    #[cfg_attr(not(feature = "sim"), expect(unused_variables))]
+    pub(crate) fn first_report(
+        &self,
+        earlier: u64,
+        switches: Switches,
+        excused: Option<&str>,
+    ) -> Option<String> {
+        #[cfg(feature = "sim")]
+        if let Some(machine) = self.machine() {
+            // Two switches do as tinygrad does, where the simulator advises otherwise.
+            let is_asked_for = |report: &sim::Report| {
+                report.severity == sim::Severity::Warning
+                    && (report.rule == "K17" && switches.contains(Switches::RUNTIME_MODE_0)
+                        || report.rule == "P25" && switches.contains(Switches::TINYGRAD_WAVES))
+            };
+            let mut reports = machine.reports_since(earlier).into_iter();
+            let first =
+                reports.find(|report| Some(report.rule) != excused && !is_asked_for(report));
+            return first.map(|report| report.to_string());
+        }
+        None
     }
 
     /// The platform and index that a name such as `amd:0` stands for.
@@ -117,6 +173,13 @@ impl Platform {
         self.0.driver.list()
     }
 
+    /// The GPUs of this kind that are on the PCI bus but not among [`devices`](Self::devices), such
+    /// as a card that is passed to a virtual machine, or that failed to start. Those that are only
+    /// hidden from this process are not among them.
+    pub fn unlisted(&self) -> Vec<UnlistedGpu> {
+        self.0.driver.unlisted()
+    }
+
     /// The index of the GPU to use when none is named, or `None` if the machine has no hardware
     /// of this kind.
     ///
@@ -127,13 +190,34 @@ impl Platform {
 
     /// Opens a GPU, or returns it if it is open.
     pub fn open(&self, index: usize) -> Result<Device> {
+        self.expect_same_process()?;
         let mut open = lock(&self.0.open);
         if let Some(shared) = open.get(&index).and_then(Weak::upgrade) {
             return Ok(Device(shared));
         }
-        let device = Device::new(self.clone(), index, self.0.driver.open(index)?);
+        let device = self.open_with(index, self.switches()?)?;
         open.insert(index, Arc::downgrade(&device.0));
         Ok(device)
+    }
+
+    /// Opens a GPU as a device of its own, which is not equal to the one that `open` gives.
+    pub(crate) fn open_with(&self, index: usize, switches: Switches) -> Result<Device> {
+        self.expect_same_process()?;
+        Ok(Device::new(self.clone(), index, self.0.driver.open(index, switches)?))
+    }
+
+    fn expect_same_process(&self) -> Result<()> {
+        self.0.opened_in.get_or_init(ForkGuard::new).check()
+    }
+
+    pub(crate) fn switches(&self) -> Result<Switches> {
+        self.0.switches.clone()
+    }
+
+    /// The sysfs and procfs of the machine that has these devices.
+    #[allow(dead_code, reason = "only some features read them")]
+    pub(crate) fn files(&self) -> &dyn Files {
+        self.0.driver.files()
     }
 
     pub(crate) fn driver(&self) -> &dyn Driver {

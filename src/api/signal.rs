@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use crate::api::device::Device;
@@ -13,40 +14,73 @@ use crate::error::{Result, refuse};
 ///
 /// It works on every device of its platform. Clones refer to the same signal. For a count that
 /// only rises and may pass [`Signal::MAX`], use a [`Timeline`](crate::Timeline).
+///
+/// ```
+/// # use std::time::Duration;
+/// # let gpu = hcq::Device::open("sim:0")?;
+/// let (gate, done) = (gpu.signal(0)?, gpu.signal(0)?);
+/// let (mut list, mut queue) = (gpu.copy_list(), gpu.copy_queue()?);
+/// list.wait(&gate, 1)?;
+/// list.signal(&done, 7)?;
+/// queue.submit(&mut list)?;
+/// assert_eq!(done.value(), 0); // The queue is waiting at the gate.
+///
+/// gate.set(1)?;
+/// done.wait(7, Duration::from_secs(60))?;
+/// # Ok::<(), hcq::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Signal(pub(crate) Arc<Cell>);
 
 pub(crate) struct Cell {
     word: Box<dyn Word>,
+    /// What the host last read or wrote, for a forked child, which cannot read the word.
+    last_seen: AtomicU32,
     pub device: Device,
 }
 
 impl Signal {
-    /// The highest value. The engines compare 32 bits, perhaps as signed numbers (P19, S6).
+    /// The highest value. The engines compare 32 bits, perhaps as signed numbers.
     pub const MAX: u64 = i32::MAX as u64;
 
     pub(crate) fn new(device: &Device, value: u64) -> Result<Self> {
-        let word = device.0.backend.word(narrow(value)?)?;
-        Ok(Self(Arc::new(Cell { word, device: device.clone() })))
+        let value = narrow(value)?;
+        let word = device.0.backend.word(value).map_err(|error| error.needed_for("signals"))?;
+        Ok(Self(Arc::new(Cell { word, last_seen: value.into(), device: device.clone() })))
     }
 
-    /// Its value now.
+    /// Its value now. In a forked child, that is the last value that the parent saw.
     pub fn value(&self) -> u64 {
-        self.0.word.load().into()
+        let Some(value) = self.0.word.load() else { return self.0.last_seen.load(Relaxed).into() };
+        self.0.last_seen.store(value, Relaxed);
+        value.into()
     }
 
     /// Sets it from the host. Lower it only while no pending work names it, or that work may miss
     /// the higher value.
     pub fn set(&self, value: u64) -> Result<()> {
-        self.0.word.store(narrow(value)?)
+        let value = narrow(value)?;
+        self.0.word.store(value).map(|()| self.0.last_seen.store(value, Relaxed))
     }
 
     /// Waits until it is at least `value`. What was written before that signal is then visible.
     ///
-    /// A fault ends the wait if it stops the device that made the signal, or an AMD device whose
-    /// list sets it, until the host sets it after that fault. Any other shows in the timeout.
+    /// A fault of the device that made the signal ends the wait. So does a fault of an AMD device
+    /// that has a list which sets the signal, unless the host has set the signal since. A fault of
+    /// any other device shows in the timeout.
     pub fn wait(&self, value: u64, timeout: Duration) -> Result<()> {
-        self.0.word.wait(narrow(value)?, timeout)
+        self.0.word.wait(narrow(value)?, timeout)?;
+        self.value();
+        Ok(())
+    }
+
+    /// Calls `submit`, which has a queue set the signal. Returns whether an interrupt told of that.
+    pub(crate) fn interrupts(
+        &self,
+        mut submit: impl FnMut() -> Result<()>,
+        timeout: Duration,
+    ) -> Result<bool> {
+        self.0.word.interrupts(&mut submit, timeout)
     }
 
     /// Notes that a list of this device sets it.

@@ -6,7 +6,8 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use crate::api::device::Device;
@@ -20,24 +21,51 @@ const LEFT: u64 = Signal::MAX;
 /// A count that only rises and never runs out. Lists wait for it and signal it as they do a
 /// [`Signal`]. Clones refer to the same timeline.
 ///
-/// A list stores the value that it was given. So signals must run in the order of their values, and
-/// a list that signals a timeline is patched before it is submitted again.
+/// ```
+/// # use std::time::Duration;
+/// # let gpu = hcq::Device::open("sim:0")?;
+/// let (steps, mut queue) = (gpu.timeline(0)?, gpu.copy_queue()?);
+/// let mut list = gpu.copy_list();
+/// let slot = list.signal(&steps, 1)?;
+/// for step in 1..=3 {
+///     list.patch_signal(slot, &steps, step)?;
+///     queue.submit(&mut list)?;
+/// }
+/// steps.wait(3, Duration::from_secs(60))?;
+///
+/// steps.set(10)?;
+/// assert!(queue.submit(&mut list).is_err()); // It would take the count back to 3.
+/// # Ok::<(), hcq::Error>(())
+/// ```
+///
+/// # Signals must run in the order of their values
+///
+/// An engine stores the value that its list was given. A submission is refused if that is below the
+/// timeline's value, or below an earlier signal on the same queue. But hcq cannot know the order of
+/// two queues, or of a queue and [`set`](Self::set): order those with waits.
+///
+/// If a lower value does land after a higher one, the host still never sees the count fall. But a
+/// wait for the higher value can miss it, unless the host had seen that value before the wait was
+/// recorded or begun.
 #[derive(Clone)]
 pub struct Timeline(Arc<Inner>);
 
 struct Inner {
+    id: u64,
     epochs: Mutex<Epochs>,
+    /// The highest value that the host has seen.
+    highest: AtomicU64,
     /// Stands in for every epoch that the count has left.
     past: Signal,
     device: Device,
 }
 
 struct Epochs {
-    /// By number. The count has entered the first.
+    /// By the epoch's number. The count has always reached the first of them.
     signals: BTreeMap<u64, Signal>,
 }
 
-/// A value of one of a timeline's signals.
+/// One of a timeline's signals, and a value of that signal.
 pub(crate) type Point = (Signal, u64);
 
 impl Timeline {
@@ -47,26 +75,30 @@ impl Timeline {
 
     pub(crate) fn new(device: &Device, value: u64) -> Result<Self> {
         let signals = BTreeMap::from([(value / EPOCH, device.signal(position(value))?)]);
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Ok(Self(Arc::new(Inner {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            highest: AtomicU64::new(value),
             epochs: Mutex::new(Epochs { signals }),
             past: device.signal(LEFT)?,
             device: device.clone(),
         })))
     }
 
-    /// Its value now.
+    /// Its value now. In a forked child, that is the last value that the parent saw.
     pub fn value(&self) -> u64 {
-        lock(&self.0.epochs).value()
+        self.see(self.epochs().map_or(0, |epochs| epochs.value()))
     }
 
     /// Raises it from the host, by any amount.
     pub fn set(&self, value: u64) -> Result<()> {
-        let mut epochs = lock(&self.0.epochs);
-        let current = epochs.value();
+        let mut epochs = self.epochs()?;
+        let current = self.see(epochs.value());
         if value < current {
             refuse!("a timeline only rises: it is at {current} and cannot be set to {value}");
         }
         self.signal_of(&mut epochs, value / EPOCH)?.set(position(value))?;
+        self.see(value);
         epochs.signals.range(..value / EPOCH).try_for_each(|(_, left)| left.set(LEFT))
     }
 
@@ -78,22 +110,30 @@ impl Timeline {
                 timeout.awaited = Awaited::Value { wanted: value, current: self.value() };
             }
             error
-        })
+        })?;
+        self.see(value);
+        Ok(())
     }
 
+    /// What a wait for `value` waits for.
     pub(crate) fn point_to_await(&self, value: u64) -> Result<Point> {
-        let mut epochs = lock(&self.0.epochs);
+        let mut epochs = self.epochs()?;
+        // A signal that ran out of order may have lowered the word since the count was there.
+        if value <= self.0.highest.load(Ordering::Acquire) && epochs.value() < value {
+            return Ok((self.0.past.clone(), position(value)));
+        }
         Ok((self.signal_of(&mut epochs, value / EPOCH)?, position(value)))
     }
 
     /// What a list stores to signal `value`: its own epoch, then the end of the one before.
     pub(crate) fn points_to_store(&self, value: u64) -> Result<(Point, Option<Point>)> {
-        let mut epochs = lock(&self.0.epochs);
-        let (number, current) = (value / EPOCH, epochs.value());
+        let mut epochs = self.epochs()?;
+        let (number, current) = (value / EPOCH, self.see(epochs.value()));
         if value < current {
             refuse!("a timeline only rises: it is at {current} and cannot be signalled to {value}");
         }
-        // A longer step could pass over an epoch, which would then never be left.
+        // A list marks only the epoch before its own as left. A longer step could skip an epoch, and
+        // a wait for a value in that one would never end.
         if value - current > Self::MAX_STEP {
             let step = Self::MAX_STEP;
             refuse!("a list can raise a timeline by at most {step}, not from {current} to {value}");
@@ -109,6 +149,21 @@ impl Timeline {
 
     pub(crate) fn device(&self) -> &Device {
         &self.0.device
+    }
+
+    /// No other timeline of the process has it.
+    pub(crate) fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    fn epochs(&self) -> Result<MutexGuard<'_, Epochs>> {
+        self.0.device.0.fork_guard.check()?;
+        Ok(lock(&self.0.epochs))
+    }
+
+    /// Notes that the count has reached `value`, and returns the highest that it is known to have.
+    fn see(&self, value: u64) -> u64 {
+        self.0.highest.fetch_max(value, Ordering::AcqRel).max(value)
     }
 
     fn signal_of(&self, epochs: &mut Epochs, number: u64) -> Result<Signal> {
@@ -136,7 +191,8 @@ impl Epochs {
     }
 
     fn value(&self) -> u64 {
-        // Oldest first: an epoch is left only after a later one is entered, so that one is seen.
+        // A list enters the next epoch before it leaves the last. Reading the oldest first therefore
+        // never finds one epoch left and the next not yet entered.
         let entered = self.signals.iter().filter_map(|(number, signal)| {
             let position = signal.value().min(EPOCH).checked_sub(1)?;
             Some(number * EPOCH + position)

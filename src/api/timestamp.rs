@@ -19,7 +19,9 @@ pub(crate) struct Clock {
 
 impl Timestamp {
     pub(crate) fn new(device: &Device) -> Result<Self> {
-        Ok(Self(Arc::new(Clock { stamp: device.0.backend.stamp()?, device: device.clone() })))
+        device.0.fork_guard.check()?;
+        let stamp = device.0.backend.stamp().map_err(|error| error.needed_for("timestamps"))?;
+        Ok(Self(Arc::new(Clock { stamp, device: device.clone() })))
     }
 
     /// Nanoseconds on the device's clock, which all its queues share. Only differences mean

@@ -3,6 +3,7 @@
 pub mod grid;
 pub mod recording;
 pub mod submitter;
+pub mod switches;
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -13,10 +14,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use crate::error::{Error, Result};
-use crate::info::{DeviceInfo, Memory};
+use crate::host::files::Files;
+use crate::info::{DeviceInfo, Link, Memory, UnlistedGpu};
 use recording::{Command, Function, Mark, Recording};
+use switches::Switches;
 
-/// For a kernel whose stack the compiler could not bound, unless the user names a size.
+/// The stack of a work-item whose kernel recurses, unless the user names a size.
 pub(crate) const DEFAULT_STACK_BYTES: u32 = 8192;
 
 /// Something that must outlive the work that uses it.
@@ -61,11 +64,33 @@ pub struct Listing {
     pub is_virtual: bool,
     /// Why it cannot be opened, where that is known without trying.
     pub problem: Option<Error>,
+    /// Whether hcq launches kernels on this kind of chip.
+    pub has_compute: bool,
+    /// The size of its memory. This and the rest are given as far as the system tells them.
+    pub memory_bytes: Option<u64>,
+    /// How much of that the PCI BAR covers.
+    pub bar_bytes: Option<u64>,
+    /// The narrowest and slowest PCIe link on the way to the host, at its best.
+    pub link: Option<Link>,
+    /// Firmware versions, by engine.
+    pub firmware: Vec<(&'static str, u64)>,
+}
+
+/// Where a device's copy engine moves data.
+#[derive(Clone, Copy)]
+pub(crate) enum Route<'a> {
+    FromHost,
+    ToHost,
+    ToPeer(&'a dyn Device),
 }
 
 /// Finds and opens the devices of one kind.
 pub(crate) trait Driver: Send + Sync {
     fn list(&self) -> Result<Vec<Listing>>;
+    /// The GPUs of this vendor that are on the PCI bus, and that the driver lacks.
+    fn unlisted(&self) -> Vec<UnlistedGpu>;
+    /// The sysfs and procfs of the machine that has these devices.
+    fn files(&self) -> &dyn Files;
     /// The device to use when none is named; `None` if the machine has no such hardware.
     fn preferred(&self) -> Result<Option<usize>>;
     /// What must hold before a device, or the preferred one, can be opened.
@@ -74,7 +99,7 @@ pub(crate) trait Driver: Send + Sync {
     fn facts(&self, _index: Option<usize>) -> BTreeMap<String, String> {
         BTreeMap::new()
     }
-    fn open(&self, index: usize) -> Result<Box<dyn Device>>;
+    fn open(&self, index: usize, switches: Switches) -> Result<Box<dyn Device>>;
 }
 
 pub(crate) trait Device: Any + Send + Sync {
@@ -85,7 +110,8 @@ pub(crate) trait Device: Any + Send + Sync {
     fn alloc(&self, len: usize, memory: Memory) -> Result<Arc<dyn Allocation>>;
     /// # Safety
     ///
-    /// `pages` stays mapped, and free of Rust references, until `owner` is dropped.
+    /// `pages` is made of whole pages. It stays mapped, and free of Rust references, until `owner`
+    /// is dropped.
     unsafe fn import(
         &self,
         pages: NonNull<[u8]>,
@@ -94,6 +120,10 @@ pub(crate) trait Device: Any + Send + Sync {
     /// The driver's own copies of ordinary host memory, if it has any.
     fn pageable(&self) -> Option<&dyn Pageable> {
         None
+    }
+    /// The copy engines that suit a route, quickest first. It is empty if all are alike.
+    fn quickest_engines(&self, _route: Route<'_>) -> Vec<u32> {
+        Vec::new()
     }
     fn word(&self, value: u32) -> Result<Box<dyn Word>>;
     fn stamp(&self) -> Result<Box<dyn Stamp>>;
@@ -119,11 +149,21 @@ pub(crate) trait Allocation: Any + Send + Sync {
 /// The memory behind a signal. Every device of the driver reaches it.
 pub(crate) trait Word: Send + Sync {
     fn mark(&self, value: u32) -> Mark;
-    /// A list of another device will store to it, so that device's fault should end a wait.
+    /// Notes that a list of another device stores to it. A fault there should then end a wait.
     fn expect_store_from(&self, _writer: &dyn Device) {}
-    fn load(&self) -> u32;
+    /// Gives `None` in a forked child, which does not have the memory.
+    fn load(&self) -> Option<u32>;
     fn store(&self, value: u32) -> Result<()>;
     fn wait(&self, value: u32, timeout: Duration) -> Result<()>;
+    /// Calls `submit`, which has a queue store to the word, and sleeps without looking at the word.
+    /// Returns whether an interrupt ended that sleep.
+    fn interrupts(
+        &self,
+        _submit: &mut dyn FnMut() -> Result<()>,
+        _timeout: Duration,
+    ) -> Result<bool> {
+        Ok(false)
+    }
 }
 
 /// The memory behind a timestamp.
@@ -152,23 +192,32 @@ pub(crate) trait Encoder: Any + Send {
     /// The command at `index`, or its arguments, changed from `before`.
     fn update(&mut self, recording: &Recording, index: usize, before: &Command);
     fn clear(&mut self);
-    /// Readies the next submission.
-    fn prepare(&mut self, recording: &Recording) -> Result<()>;
-    /// The memory that the prepared submission reads. It is not changed while it is held.
+    /// The memory that the last submission reads. The encoder does not change it while anyone else
+    /// holds it.
     fn memory(&self) -> Option<&Hold>;
 }
 
 pub(crate) trait Queue: Send {
-    /// Submits a prepared encoder. An error may still count as a submission, if part went in.
-    fn submit(&mut self, encoder: &dyn Encoder, timeout: Duration) -> Result<()>;
+    /// Submits `recording`, which `encoder` has followed. After an error, the fence still counts a
+    /// submission if part of it reached the engine.
+    fn submit(
+        &mut self,
+        recording: &Recording,
+        encoder: &mut dyn Encoder,
+        timeout: Duration,
+    ) -> Result<()>;
     fn name(&self) -> &str;
     fn fence(&self) -> Arc<dyn Fence>;
     fn engine(&self) -> Option<u32>;
+    /// Has the scheduler save the queue's running work and take it off the engine, or put it back.
+    fn set_scheduled(&mut self, _scheduled: bool) -> Result<()> {
+        Err(Error::Unsupported(format!("{} cannot be preempted on request", self.name())))
+    }
     /// Takes the queue off the device. Unless this succeeds, its work may still touch memory.
     fn stop(&mut self) -> Result<()>;
 }
 
-/// A queue's private count of its submissions.
+/// Counts a queue's submissions, and how many of them have finished.
 pub(crate) trait Fence: Send + Sync {
     fn submitted(&self) -> u64;
     fn completed(&self) -> u64;

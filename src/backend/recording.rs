@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::backend::grid::Grid;
 
-/// Holds most kernels' arguments.
+/// Most kernels' arguments fit in this many bytes.
 const SHORT_SPAN: usize = 64;
 
 /// A value in a signal's word.
@@ -57,7 +57,7 @@ impl Rows {
 }
 
 #[derive(Clone, Copy, Debug)]
-// A plain tag is quicker to branch on than one that hides in a field.
+// Otherwise the compiler packs the variant's tag into a spare field, which is slower to branch on.
 #[repr(u8)]
 pub(crate) enum Command {
     Wait(Mark),
@@ -73,12 +73,16 @@ pub(crate) enum Command {
         /// Whether both ranges are host memory.
         #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
         within_host: bool,
+        /// Whether `to`, and whether `from`, is imported memory. The same pages can be imported
+        /// twice, so such ranges may overlap although their addresses differ.
+        imported: [bool; 2],
     },
     CopyRows(Rows),
     Fill {
         to: u64,
         len: usize,
         pattern: u32,
+        imported: bool,
     },
     /// Raw packets, as little-endian words.
     Packets(Span),
@@ -112,7 +116,7 @@ impl Recording {
     pub fn reserve(&mut self, len: usize) -> Span {
         let start = self.bytes.len();
         if len <= SHORT_SPAN {
-            // A known length needs no call.
+            // Appending a fixed length compiles to a few stores, where `resize` calls memset.
             self.bytes.extend_from_slice(&[0; SHORT_SPAN]);
             self.bytes.truncate(start + len);
         } else {

@@ -1,9 +1,11 @@
-//! Where submissions pass a profiler: it has a copy of the list run, with timestamps put in.
+//! The one way by which lists reach a queue, so that a profiler sees them all.
+//!
+//! While a profiler is on, the queue gets a copy of each list with timestamps around its work.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::backend::recording::{Command, Recording};
 use crate::backend::{Device, Encoder, Fence, Hold, Kind, Queue, Stamp};
@@ -16,7 +18,7 @@ pub(crate) const MOST_EVENTS: usize = 1_000_000;
 /// A queue, as a profile knows it.
 #[derive(Clone, Debug)]
 pub(crate) struct Track {
-    /// No other has it.
+    /// No two queues of a process have the same name.
     pub name: Arc<str>,
     kind: Kind,
 }
@@ -34,12 +36,12 @@ pub(crate) struct Work {
     pub bytes: Option<u64>,
 }
 
-/// What was seen while a submitter was on.
+/// What was seen while a profiler was on.
 #[derive(Default)]
 pub(crate) struct Log {
     /// With the device's times of its start and its end.
     pub finished: Vec<(Work, [u64; 2])>,
-    /// All that was submitted.
+    /// The number of launches, copies and fills that were submitted, finished or not.
     pub submitted: usize,
 }
 
@@ -53,7 +55,8 @@ pub(crate) struct Submitter {
 #[derive(Default)]
 struct State {
     log: Log,
-    /// Counts the logs that were taken, since one may be while a submission is under way.
+    /// Counts the profiles that have ended. One can end in the middle of a submission, whose work
+    /// must then not appear in the next.
     period: u64,
     /// By track, oldest first.
     unfinished: BTreeMap<Arc<str>, VecDeque<Submission>>,
@@ -73,20 +76,22 @@ impl Submitter {
         Self { is_on: AtomicBool::new(false), state: Mutex::default(), device }
     }
 
-    /// Returns false if it is on already.
+    /// Starts profiling. Returns false if a profiler is on already.
     pub fn turn_on(&self) -> bool {
         !self.is_on.swap(true, Relaxed)
     }
 
-    /// Gives each queue `grace` to finish, since a fence lands just after its list's last signal.
+    /// Ends profiling. The queues get `grace` to finish, because a caller who has waited for a
+    /// list's last signal can be here before the fence that follows it.
     pub fn turn_off(&self, grace: Duration) -> Log {
         let mut state = lock(&self.state);
         let State { log, period, unfinished } = &mut *state;
         *period += 1;
+        let start = Instant::now();
         for submissions in unfinished.values_mut() {
             if let Some(Submission { fence: (fence, count), .. }) = submissions.back() {
                 // What has not finished is left out.
-                let _ = fence.wait(*count, grace);
+                let _ = fence.wait(*count, grace.saturating_sub(start.elapsed()));
             }
             collect(submissions, log);
             submissions.iter_mut().for_each(|submission| submission.work.clear());
@@ -96,7 +101,7 @@ impl Submitter {
         std::mem::take(log)
     }
 
-    /// The queue has stopped, so what it has not finished, it never will.
+    /// Forgets the unfinished work of a queue that has been stopped.
     pub fn release(&self, track: &Track) {
         let State { log, unfinished, .. } = &mut *lock(&self.state);
         if let Some(mut submissions) = unfinished.remove(&track.name) {
@@ -115,8 +120,7 @@ impl Submitter {
         if self.is_on.load(Relaxed) {
             return self.submit_counted((queue, track), (recording, encoder), timeout);
         }
-        encoder.prepare(recording)?;
-        queue.submit(encoder, timeout)
+        queue.submit(recording, encoder, timeout)
     }
 
     #[cold]
@@ -138,7 +142,7 @@ impl Submitter {
         let result = if is_stamped {
             self.submit_stamped((queue, track), recording, period, timeout)
         } else {
-            encoder.prepare(recording).and_then(|()| queue.submit(encoder, timeout))
+            queue.submit(recording, encoder, timeout)
         };
         let mut state = lock(&self.state);
         if fence.submitted() == before && state.period == period {
@@ -185,11 +189,10 @@ impl Submitter {
                 ));
             }
         }
-        encoder.prepare(&stamped)?;
 
         let fence = queue.fence();
         let before = fence.submitted();
-        let result = queue.submit(&*encoder, timeout);
+        let result = queue.submit(&stamped, &mut *encoder, timeout);
         let count = fence.submitted();
         if count > before {
             let State { log, period, unfinished } = &mut *lock(&self.state);

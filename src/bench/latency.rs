@@ -3,8 +3,11 @@
 use std::time::{Duration, Instant};
 
 use super::{Options, Recorder, Row};
+use crate::backend::switches::Switches;
 use crate::probe::kernels;
-use crate::{Buffer, ComputeList, ComputeQueue, Device, Grid, Kernel, Memory, Result};
+use crate::{
+    Buffer, ComputeList, ComputeQueue, Device, Grid, Kernel, List, Memory, Queue, Result, Vendor,
+};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// The submissions in one sample. That many fit the ring without waiting.
@@ -17,104 +20,127 @@ const PLACES: usize = 64;
 const PLACE_BYTES: usize = 4096;
 const ROUND_TRIPS: usize = 100;
 
-/// Measures four rows, in nanoseconds:
+/// Measures these rows, in nanoseconds:
 ///
 /// - `record_dispatch`: the host's time to add one launch to a list
 /// - `resubmit`: the host's time for one submission of a recorded list of one signal
 /// - `signal_round_trip`: from submitting that list until the host sees the signal
 /// - `dispatch_chain`: the device's time for each of many launches that depend on one another
+/// - `dispatch_chain_host_arguments`: the same as with `HCQ_AMD=host-arguments`, on an AMD card
+///
+/// The two rows that launch nothing use a copy queue on a device without compute.
 pub fn latency(device: &Device, options: Options, recorder: &Recorder) -> Result<()> {
-    let iterations = options.checked_iterations()?;
-    let memory = device.alloc(PLACES * PLACE_BYTES, Memory::Device)?;
-    let place = |index| memory.slice(index * PLACE_BYTES..)?.slice(..size_of::<f32>());
-    let mut bench = Bench {
-        device,
-        iterations,
-        queue: device.compute_queue()?,
-        add_one: kernels::load(device)?.kernel("add_one")?,
-        places: (0..PLACES).map(place).collect::<Result<_>>()?,
-        memory,
-    };
+    let (iterations, info) = (options.checked_iterations()?, device.info());
     recorder.note(
         "record_dispatch and resubmit are the host's time alone; the others include the device's.",
     );
-    recorder.measure("record_dispatch", None, || bench.record_dispatch())?;
-    recorder.measure("resubmit", None, || bench.resubmit())?;
-    recorder.measure("signal_round_trip", None, || bench.round_trip())?;
-    recorder.measure("dispatch_chain", None, || bench.dispatch_chain())
-}
-
-struct Bench<'a> {
-    device: &'a Device,
-    iterations: usize,
-    queue: ComputeQueue,
-    add_one: Kernel,
-    places: Vec<Buffer>,
-    memory: Buffer,
-}
-
-impl Bench<'_> {
-    fn record_dispatch(&mut self) -> Result<Row> {
-        let mut list = self.device.compute_list();
-        let samples = samples(self.iterations, CHAIN, || {
-            let start = Instant::now();
-            list.clear();
-            self.record_chain(&mut list)?;
-            Ok(start.elapsed())
-        })?;
-        let verified = self.run_chain(&mut list)?;
-        Ok(Row::new("record_dispatch", "ns", samples, verified))
+    recorder.measure("record_dispatch", None, || Chain::new(device)?.recording(iterations))?;
+    if info.has_compute {
+        signal_rows(device.compute_queue()?, device.compute_list(), iterations, recorder)?;
+    } else {
+        signal_rows(device.copy_queue()?, device.copy_list(), iterations, recorder)?;
     }
+    let chain = |name, device: &Device| {
+        recorder.measure(name, None, || Chain::new(device)?.running(name, iterations))
+    };
+    chain("dispatch_chain", device)?;
+    let switches = device.platform().switches()?;
+    let is_amd_card = info.vendor == Vendor::Amd && info.has_compute && !info.is_integrated;
+    if is_amd_card && !switches.contains(Switches::HOST_ARGUMENTS) {
+        let twin =
+            device.platform().open_with(device.index(), switches | Switches::HOST_ARGUMENTS)?;
+        chain("dispatch_chain_host_arguments", &twin)?;
+    }
+    Ok(())
+}
 
-    fn resubmit(&mut self) -> Result<Row> {
-        let (signal, mut list) = (self.device.signal(0)?, self.device.compute_list());
-        list.signal(&signal, 1)?;
+fn signal_rows<K>(
+    mut queue: Queue<K>,
+    mut list: List<K>,
+    iterations: usize,
+    recorder: &Recorder,
+) -> Result<()> {
+    let device = queue.device().clone();
+    let signal = device.signal(0)?;
+    list.signal(&signal, 1)?;
+    recorder.measure("resubmit", None, || {
         let mut verified = true;
-        let samples = samples(self.iterations, BATCH, || {
+        let samples = samples(iterations, BATCH, || {
             signal.set(0)?;
-            let elapsed = without_virtual_engines(self.device, || {
+            let elapsed = without_virtual_engines(&device, || {
                 let start = Instant::now();
-                (0..BATCH).try_for_each(|_| self.queue.submit(&mut list)).map(|()| start.elapsed())
+                (0..BATCH).try_for_each(|_| queue.submit(&mut list)).map(|()| start.elapsed())
             })?;
-            self.queue.synchronize(TIMEOUT)?;
+            queue.synchronize(TIMEOUT)?;
             verified &= signal.value() == 1;
             Ok(elapsed)
         })?;
         Ok(Row::new("resubmit", "ns", samples, verified))
-    }
-
-    fn round_trip(&mut self) -> Result<Row> {
-        let (signal, mut list) = (self.device.signal(0)?, self.device.compute_list());
-        list.signal(&signal, 1)?;
+    })?;
+    recorder.measure("signal_round_trip", None, || {
         let mut verified = true;
-        let samples = samples(self.iterations, ROUND_TRIPS, || {
+        let samples = samples(iterations, ROUND_TRIPS, || {
             let start = Instant::now();
             for _ in 0..ROUND_TRIPS {
                 signal.set(0)?;
-                self.queue.submit(&mut list)?;
+                queue.submit(&mut list)?;
                 signal.wait(1, TIMEOUT)?;
                 verified &= signal.value() == 1;
             }
             Ok(start.elapsed())
         })?;
         Ok(Row::new("signal_round_trip", "ns", samples, verified))
+    })
+}
+
+/// Launches that each add one to what the launch before wrote.
+struct Chain {
+    queue: ComputeQueue,
+    add_one: Kernel,
+    places: Vec<Buffer>,
+    memory: Buffer,
+}
+
+impl Chain {
+    fn new(device: &Device) -> Result<Self> {
+        let memory = device.alloc(PLACES * PLACE_BYTES, Memory::Device)?;
+        let place = |index| memory.slice(index * PLACE_BYTES..)?.slice(..size_of::<f32>());
+        Ok(Self {
+            queue: device.compute_queue()?,
+            add_one: kernels::load(device)?.kernel("add_one")?,
+            places: (0..PLACES).map(place).collect::<Result<_>>()?,
+            memory,
+        })
     }
 
-    fn dispatch_chain(&mut self) -> Result<Row> {
-        let (start, end) = (self.device.timestamp()?, self.device.timestamp()?);
-        let mut list = self.device.compute_list();
+    fn recording(mut self, iterations: usize) -> Result<Row> {
+        let mut list = self.queue.device().compute_list();
+        let samples = samples(iterations, CHAIN, || {
+            let start = Instant::now();
+            list.clear();
+            self.record(&mut list)?;
+            Ok(start.elapsed())
+        })?;
+        let verified = self.run(&mut list)?;
+        Ok(Row::new("record_dispatch", "ns", samples, verified))
+    }
+
+    fn running(mut self, name: &str, iterations: usize) -> Result<Row> {
+        let device = self.queue.device();
+        let (start, end, mut list) =
+            (device.timestamp()?, device.timestamp()?, device.compute_list());
         list.timestamp(&start)?;
-        self.record_chain(&mut list)?;
+        self.record(&mut list)?;
         list.timestamp(&end)?;
         let mut verified = true;
-        let samples = samples(self.iterations, CHAIN, || {
-            verified &= self.run_chain(&mut list)?;
+        let samples = samples(iterations, CHAIN, || {
+            verified &= self.run(&mut list)?;
             end.since(&start)
         })?;
-        Ok(Row::new("dispatch_chain", "ns", samples, verified))
+        Ok(Row::new(name, "ns", samples, verified))
     }
 
-    fn record_chain(&self, list: &mut ComputeList) -> Result<()> {
+    fn record(&self, list: &mut ComputeList) -> Result<()> {
         for launch in 0..CHAIN {
             let (from, to) = (&self.places[launch % PLACES], &self.places[(launch + 1) % PLACES]);
             // SAFETY: one work-item touches the one float of each.
@@ -124,7 +150,7 @@ impl Bench<'_> {
     }
 
     /// Returns whether every launch ran, each after the one before.
-    fn run_chain(&mut self, list: &mut ComputeList) -> Result<bool> {
+    fn run(&mut self, list: &mut ComputeList) -> Result<bool> {
         self.memory.write(0, &vec![0u8; self.memory.len()])?;
         self.queue.submit(list)?;
         self.queue.synchronize(TIMEOUT)?;

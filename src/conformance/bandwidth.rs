@@ -87,7 +87,8 @@ fn judge(cx: &Context<'_>, len: usize, rate: f64, rates: Rates) -> Verdict {
     }
     cx.note(format!("{len} bytes verified, at {rate:.2} GB/s"));
     // An APU's rate is that of the host's memory, which the original suite's bounds are not for.
-    let rates = if info.is_integrated { ANY_RATE } else { rates };
+    // They are not for an Instinct GPU's memory and links either.
+    let rates = if info.is_integrated || !info.has_compute { ANY_RATE } else { rates };
     let rates = if info.vendor == Vendor::Amd { rates.amd } else { rates.cuda };
     ensure(rates.contains(&rate), || {
         format!("{len} bytes arrived intact, but at {rate:.2} GB/s, outside {rates:?}")

@@ -11,7 +11,7 @@ use crate::probe::kernels;
 use crate::probe::pattern::{Pattern, first_difference};
 use crate::{
     Awaited, Buffer, ComputeList, ComputeQueue, CopyList, CopyQueue, Device, Error, ExecSlot, Grid,
-    Kernel, List, Memory, Queue, QueueOptions, Result, Signal,
+    Kernel, List, Memory, Queue, QueueOptions, Result, Signal, SignalRef, Vendor,
 };
 
 /// Long enough for work that was wrongly let through to show.
@@ -22,12 +22,34 @@ pub(super) type Verdict = Result<(), Stop>;
 /// Why a test did not reach its end.
 pub(super) enum Stop {
     Fail(String),
+    /// A failure in which work missed its deadline or stopped the device.
+    HangOrFault(String),
+    /// The device lacks something. That fails the test, unless the device is known to only copy.
+    Unsupported(String),
+    /// That fails the test too, unless the device is an RDNA2 APU. Those have only two copy queues.
+    OutOfQueues(String),
     Skip(String),
 }
 
 impl From<Error> for Stop {
     fn from(error: Error) -> Self {
-        Self::Fail(error.to_string())
+        match error {
+            Error::Unsupported(reason) => Self::Unsupported(reason),
+            Error::OutOfQueues(_) => Self::OutOfQueues(error.to_string()),
+            _ if error.is_hang_or_fault() => Self::HangOrFault(error.to_string()),
+            _ => Self::Fail(error.to_string()),
+        }
+    }
+}
+
+impl Stop {
+    /// Puts `place` before the cause of a failure.
+    pub fn at(self, place: impl Display) -> Self {
+        match self {
+            Self::Fail(cause) => Self::Fail(format!("{place}: {cause}")),
+            Self::HangOrFault(cause) => Self::HangOrFault(format!("{place}: {cause}")),
+            other => other,
+        }
     }
 }
 
@@ -65,6 +87,20 @@ impl<'a> Context<'a> {
         Ok(Self { gpu, peer: Some(self.gpu), note: RefCell::default(), ..*self })
     }
 
+    /// Whether the test may do what can reset an AMD GPU.
+    pub fn has_consent(&self) -> bool {
+        let info = self.gpu.info();
+        self.destructive || info.is_virtual || info.vendor != Vendor::Amd
+    }
+
+    /// The most compute queues that the test may have at once. Without consent that is half of what
+    /// the GPU holds, which leaves room for a desktop's. With more, the scheduler may have to swap
+    /// out a queue that waits, and it resets the GPU if it cannot (Q20).
+    pub fn most_compute_queues(&self) -> usize {
+        let resident = self.gpu.info().resident_compute_queues.filter(|_| !self.has_consent());
+        resident.map_or(usize::MAX, |count| count as usize / 2)
+    }
+
     /// Says what a passing test measured.
     pub fn note(&self, text: String) {
         self.note.replace(text);
@@ -84,6 +120,15 @@ impl<'a> Context<'a> {
 
     pub fn copy_queue(&self) -> Result<CopyQueue> {
         self.gpu.copy_queue_with(self.options())
+    }
+
+    /// A queue to work beside a copy queue in a test that launches no kernel.
+    pub fn other_queue(&self) -> Result<AnyQueue> {
+        if self.gpu.info().has_compute {
+            self.compute_queue().map(AnyQueue::Compute)
+        } else {
+            self.copy_queue().map(AnyQueue::Copy)
+        }
     }
 
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
@@ -122,6 +167,37 @@ impl<'a> Context<'a> {
 
     pub fn transfer(&self, list: CopyList) -> Result<()> {
         self.finish(&mut self.copy_queue()?, list)
+    }
+}
+
+pub(super) enum AnyQueue {
+    Compute(ComputeQueue),
+    Copy(CopyQueue),
+}
+
+impl AnyQueue {
+    /// Submits a list that waits for one value and then signals another.
+    pub fn pass_on<'a, T: Into<SignalRef<'a>>>(
+        &mut self,
+        awaited: (T, u64),
+        signalled: (T, u64),
+    ) -> Result<()> {
+        fn submit<'a, K, T: Into<SignalRef<'a>>>(
+            mut list: List<K>,
+            queue: &mut Queue<K>,
+            (awaited, at_least): (T, u64),
+            (signalled, value): (T, u64),
+        ) -> Result<()> {
+            list.wait(awaited, at_least)?;
+            list.signal(signalled, value)?;
+            queue.submit(&mut list)
+        }
+        match self {
+            Self::Compute(queue) => {
+                submit(queue.device().compute_list(), queue, awaited, signalled)
+            }
+            Self::Copy(queue) => submit(queue.device().copy_list(), queue, awaited, signalled),
+        }
     }
 }
 

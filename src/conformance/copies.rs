@@ -168,7 +168,12 @@ fn imported_memory(cx: &Context<'_>) -> Verdict {
 
     let (copied, mut copy) = (cx.gpu.alloc(head.len(), Memory::Device)?, cx.gpu.copy_list());
     copy.copy(&copied, &head)?;
+    copy.copy(&tail, &copied)?;
     cx.transfer(copy)?;
+    expect("the copied pages", &tail, &words(7))?;
+    if !cx.gpu.info().has_compute {
+        return Ok(());
+    }
     let mut launch = cx.gpu.compute_list();
     cx.arithmetic()?.record(&mut launch, &tail, &copied, Step(3, 1))?;
     cx.compute(launch)?;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::context::{Context, Stop, Verdict, ensure};
+use crate::code_object::loader::{Family, GFX12};
 use crate::{Args, ComputeQueue, Error, Fault, Grid, Memory, Result, Signal, Vendor};
 
 tests![
@@ -41,6 +42,7 @@ unsafe fn launch(cx: &Context<'_>, name: &str, args: impl Args) -> Result<(Compu
 fn unexpected(result: Result<()>) -> Stop {
     Stop::Fail(match result {
         Ok(()) => "the signal after the kernel arrived".into(),
+        Err(error @ Error::Unsupported(_)) => return error.into(),
         Err(error) => format!("the wrong error came: {error}"),
     })
 }
@@ -48,7 +50,7 @@ fn unexpected(result: Result<()>) -> Stop {
 fn bad_address_faults(cx: &Context<'_>) -> Verdict {
     let driver = &cx.gpu.info().driver;
     if SILENT_ON_FAULTS.contains(&driver.as_str()) {
-        return Err(Stop::Skip(format!("with {driver}, a page fault shows only in dmesg (E9)")));
+        return Err(Stop::Skip(format!("with {driver}, a page fault shows only in dmesg")));
     }
     cx.gpu.check()?;
     let buffer = cx.gpu.alloc(2 << 20, Memory::Device)?;
@@ -82,13 +84,17 @@ fn is_trap(fault: &Fault) -> bool {
 }
 
 fn trap_never_signals(cx: &Context<'_>) -> Verdict {
+    if Family::of_processor(&cx.gpu.info().target) == Some(&GFX12) {
+        // There is nothing to see, then (N12).
+        return Err(Stop::Skip("on RDNA4 Linux steps over a trap, and the kernel runs on".into()));
+    }
     // An earlier fault must not pass for this one.
     cx.gpu.check()?;
     // SAFETY: it touches no memory.
     let launched = unsafe { launch(cx, "trap", ()) };
     match launched.and_then(|(_queue, done)| done.wait(1, TRAP_WAIT)) {
         Err(Error::Fault { fault, .. }) if is_trap(&fault) => cx.note("reported as a trap".into()),
-        Err(Error::Timeout(_)) => cx.note("a timeout: no report of the trap came (E11)".into()),
+        Err(Error::Timeout(_)) => cx.note("a timeout: no report of the trap came".into()),
         other => return Err(unexpected(other)),
     }
     Ok(())

@@ -1,4 +1,5 @@
-//! The conformance suite: what every device must do. It uses the public API alone.
+//! The conformance suite: what every device must do. It uses the public API alone, but for
+//! one test that has a queue preempted.
 //!
 //! ```
 //! use hcq::conformance::{self, Setup, Status};
@@ -31,6 +32,7 @@ mod peers;
 mod pending;
 mod queues;
 mod reference;
+mod scheduling;
 mod signals;
 mod stress;
 
@@ -53,6 +55,7 @@ pub fn tests() -> impl Iterator<Item = &'static Test> {
         handoff::TESTS,
         peers::TESTS,
         stress::TESTS,
+        scheduling::TESTS,
         destructive::TESTS,
     ];
     groups.into_iter().flatten()
@@ -109,7 +112,7 @@ impl Setup {
 pub enum Status {
     /// The device did what it must.
     Pass,
-    /// It did not. After a fault or a hang, only a new process can use the device again (E9).
+    /// It did not. After a fault or a hang, only a new process can use the device again.
     Fail,
     /// The test needs something that is not there.
     Skip,
@@ -123,6 +126,15 @@ pub struct Outcome {
     pub status: Status,
     /// The cause of a failure, the reason for a skip, or what a passing test measured.
     pub detail: String,
+    /// Whether it failed by a hang, a fault or a reset. A real GPU that is given more tests after
+    /// that can be reset by each of them.
+    pub hung_or_faulted: bool,
+}
+
+impl Outcome {
+    fn new(status: Status, detail: impl Into<String>) -> Self {
+        Self { status, detail: detail.into(), hung_or_faulted: false }
+    }
 }
 
 impl Test {
@@ -131,7 +143,7 @@ impl Test {
         self.name
     }
 
-    /// Whether, even if it passes, only a new process can use the device after it (E9).
+    /// Whether, even if it passes, only a new process can use the device after it.
     pub fn stops_the_device(&self, setup: &Setup) -> bool {
         self.breaks.is_some() && !has_stand_in(setup) && reason_to_spare(setup).is_none()
     }
@@ -149,31 +161,43 @@ impl Test {
         if has_stand_in(setup) {
             return match stand_in(&setup.device) {
                 Ok(device) => self.run_on(&Setup { device, peer: None, ..*setup }),
-                Err(error) => Outcome { status: Status::Fail, detail: error.to_string() },
+                Err(error) => Outcome::new(Status::Fail, error.to_string()),
             };
         }
         match reason_to_spare(setup) {
-            Some(reason) => Outcome { status: Status::Skip, detail: reason.into() },
+            Some(reason) => Outcome::new(Status::Skip, reason),
             None => self.run_on(setup),
         }
     }
 
     fn run_on(&self, setup: &Setup) -> Outcome {
-        let earlier = broken_rules(&setup.device).len();
+        let platform = setup.device.platform();
+        let (earlier_reports, switches) =
+            (platform.report_count(), platform.switches().unwrap_or_default());
         let context = Context::new(setup);
-        let (mut status, detail) = match (self.body)(&context) {
-            Ok(()) => (Status::Pass, context.into_note()),
-            Err(Stop::Fail(cause)) => (Status::Fail, cause),
-            Err(Stop::Skip(reason)) => (Status::Skip, reason),
+        let only_copies =
+            [&setup.device].into_iter().chain(&setup.peer).any(|gpu| !gpu.info().has_compute);
+        let mut outcome = match (self.body)(&context) {
+            Ok(()) => Outcome::new(Status::Pass, context.into_note()),
+            Err(Stop::Skip(reason)) => Outcome::new(Status::Skip, reason),
+            Err(Stop::Unsupported(reason)) if only_copies => Outcome::new(Status::Skip, reason),
+            Err(Stop::OutOfQueues(reason)) if only_copies && setup.device.info().is_integrated => {
+                Outcome::new(Status::Skip, reason)
+            }
+            Err(Stop::Fail(cause) | Stop::Unsupported(cause) | Stop::OutOfQueues(cause)) => {
+                let hung_or_faulted = self.breaks.is_some() || setup.device.check().is_err();
+                Outcome { hung_or_faulted, ..Outcome::new(Status::Fail, cause) }
+            }
+            Err(Stop::HangOrFault(cause)) => {
+                Outcome { hung_or_faulted: true, ..Outcome::new(Status::Fail, cause) }
+            }
         };
-        let mut details: Vec<String> =
-            [detail].into_iter().filter(|text| !text.is_empty()).collect();
-        let mut reports = broken_rules(&setup.device).into_iter().skip(earlier);
-        if let Some((_, first)) = reports.find(|(rule, _)| Some(&**rule) != self.breaks) {
-            status = Status::Fail;
-            details.push(format!("the virtual GPU reports: {first}"));
+        if let Some(report) = platform.first_report(earlier_reports, switches, self.breaks) {
+            let separator = if outcome.detail.is_empty() { "" } else { "; " };
+            outcome.detail += &format!("{separator}the virtual GPU reports: {report}");
+            outcome.status = Status::Fail;
         }
-        Outcome { status, detail: details.join("; ") }
+        outcome
     }
 }
 
@@ -213,19 +237,7 @@ fn stand_in(device: &Device) -> crate::Result<Device> {
         }
     };
     (config.fault_at_dispatch, config.hang_at_dispatch) = (None, None);
-    Platform::new_sim(config)?.open(index)
-}
-
-/// Each report's rule and text.
-#[cfg(feature = "sim")]
-fn broken_rules(device: &Device) -> Vec<(String, String)> {
-    let reports = device.platform().machine().map(|machine| machine.reports());
-    reports.iter().flatten().map(|report| (report.rule.to_string(), report.to_string())).collect()
-}
-
-#[cfg(not(feature = "sim"))]
-fn broken_rules(_: &Device) -> Vec<(String, String)> {
-    Vec::new()
+    Platform::new_sim_with(config, device.platform().switches())?.open(index)
 }
 
 #[cfg(all(test, feature = "sim"))]
@@ -242,10 +254,13 @@ mod tests {
         let text = String::from_utf8(marked.read_file(path.as_ref()).unwrap()).unwrap();
         config.files.insert(path.into(), text.replace("hcq_virtual 1\n", ""));
         let mut setup = Setup::new(crate::Platform::new_sim(config).unwrap().open(0).unwrap());
-        let risky = |test: &&Test| test.breaks.is_some() || test.name.starts_with("chain_of_32");
-        assert_eq!(tests().filter(risky).count(), 4);
+        let risky = |test: &&Test| {
+            test.breaks.is_some()
+                || ["chain_of_32_queues_in_reverse", "preempted_chain_resumes"].contains(&test.name)
+        };
+        assert_eq!(tests().filter(risky).count(), 5);
         for test in tests().filter(risky) {
-            let Outcome { status, detail } = test.run(&setup);
+            let Outcome { status, detail, .. } = test.run(&setup);
             assert_eq!((status, &*detail), (Status::Skip, NEEDS_CONSENT));
             assert!(!test.stops_the_device(&setup));
         }

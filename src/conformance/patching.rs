@@ -44,7 +44,9 @@ fn patch_signal(cx: &Context<'_>) -> Verdict {
         }
         Ok(())
     }
-    check(cx, cx.compute_queue()?, cx.gpu.compute_list())?;
+    if cx.gpu.info().has_compute {
+        check(cx, cx.compute_queue()?, cx.gpu.compute_list())?;
+    }
     check(cx, cx.copy_queue()?, cx.gpu.copy_list())
 }
 
@@ -62,8 +64,10 @@ fn patch_timestamp(cx: &Context<'_>) -> Verdict {
     // Long enough to be replayed through an indirect buffer.
     let (open, mut long) = (cx.gpu.signal(1)?, cx.gpu.compute_list());
     (0..100).try_for_each(|_| long.wait(&open, 1).map(drop))?;
-    check(cx, cx.compute_queue()?, long)?;
-    check(cx, cx.compute_queue()?, cx.gpu.compute_list())?;
+    if cx.gpu.info().has_compute {
+        check(cx, cx.compute_queue()?, long)?;
+        check(cx, cx.compute_queue()?, cx.gpu.compute_list())?;
+    }
     check(cx, cx.copy_queue()?, cx.gpu.copy_list())
 }
 
@@ -83,7 +87,9 @@ fn patch_wait(cx: &Context<'_>) -> Verdict {
         }
         Ok(())
     }
-    check(cx, cx.compute_queue()?, cx.gpu.compute_list())?;
+    if cx.gpu.info().has_compute {
+        check(cx, cx.compute_queue()?, cx.gpu.compute_list())?;
+    }
     check(cx, cx.copy_queue()?, cx.gpu.copy_list())
 }
 

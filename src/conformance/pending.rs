@@ -4,7 +4,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use super::context::{Context, Step, Stop, Verdict, ensure, expect, expect_pending, words};
-use crate::{Error, Grid, List, Memory, Queue, Result, Signal, Vendor};
+use crate::{Error, Grid, List, Memory, Queue, Result, Signal};
 
 tests![
     free_while_waiting,
@@ -15,11 +15,11 @@ tests![
     wait_behind_long_kernel,
 ];
 
-/// Runs `act` while a queue of each kind waits at a gate, which then opens.
+/// Runs `act` while a queue of each kind that the device has waits at a gate, which then opens.
 fn while_waiting(cx: &Context<'_>, act: impl FnOnce() -> Verdict) -> Verdict {
     let (gate, computed, copied) = (cx.gpu.signal(0)?, cx.gpu.signal(0)?, cx.gpu.signal(0)?);
-    let (mut compute, mut dma) = (cx.compute_queue()?, cx.copy_queue()?);
-    submit_between(&mut compute, cx.gpu.compute_list(), &gate, &computed, |_| Ok(()))?;
+    let (mut first, mut dma) = (cx.other_queue()?, cx.copy_queue()?);
+    first.pass_on((&gate, 1), (&computed, 1))?;
     submit_between(&mut dma, cx.gpu.copy_list(), &gate, &copied, |_| Ok(()))?;
     expect_pending(&computed, 1)?;
 
@@ -66,6 +66,9 @@ fn free_while_waiting(cx: &Context<'_>) -> Verdict {
 
 /// The program is loaded, run for the first time, and unloaded.
 fn load_while_waiting(cx: &Context<'_>) -> Verdict {
+    if !cx.gpu.info().has_compute {
+        return Err(Error::no_compute(cx.gpu.info()).into());
+    }
     while_waiting(cx, || {
         let (buffer, mut list) = (cx.buffer(Memory::Device, &words(0))?, cx.gpu.compute_list());
         cx.arithmetic()?.record(&mut list, &buffer, &buffer, Step(7, 1))?;
@@ -74,10 +77,15 @@ fn load_while_waiting(cx: &Context<'_>) -> Verdict {
     })
 }
 
-/// There are more of them than CUDA has hardware channels, so some share one with a waiting queue.
+/// Twelve are more than CUDA has hardware channels, so some share one with a waiting queue.
 fn create_queues_while_waiting(cx: &Context<'_>) -> Verdict {
     while_waiting(cx, || {
-        let mut queues = (0..12).map(|_| cx.compute_queue()).collect::<Result<Vec<_>>>()?;
+        let count = if cx.gpu.info().has_compute {
+            12.min(cx.most_compute_queues().saturating_sub(1))
+        } else {
+            0
+        };
+        let mut queues = (0..count).map(|_| cx.compute_queue()).collect::<Result<Vec<_>>>()?;
         queues.iter_mut().try_for_each(|queue| cx.finish(queue, cx.gpu.compute_list()))?;
         Ok(cx.transfer(cx.gpu.copy_list())?)
     })
@@ -87,18 +95,16 @@ fn chain_of_4_queues_in_reverse(cx: &Context<'_>) -> Verdict {
     chain_in_reverse::<4>(cx)
 }
 
-/// An AMD GPU holds fewer at once, so its scheduler must swap out queues that wait. If it cannot,
-/// it resets the GPU (Q20).
+/// An AMD GPU holds fewer at once, so its scheduler must swap out queues that wait.
 fn chain_of_32_queues_in_reverse(cx: &Context<'_>) -> Verdict {
-    let info = cx.gpu.info();
-    if info.vendor == Vendor::Amd && !info.is_virtual && !cx.destructive {
-        return Err(Stop::Skip(super::NEEDS_CONSENT.into()));
-    }
     chain_in_reverse::<32>(cx)
 }
 
 /// Each queue is given its list before the one that it waits for.
 fn chain_in_reverse<const QUEUES: usize>(cx: &Context<'_>) -> Verdict {
+    if QUEUES > cx.most_compute_queues() {
+        return Err(Stop::Skip(super::NEEDS_CONSENT.into()));
+    }
     let (arithmetic, buffer) = (cx.arithmetic()?, cx.buffer(Memory::Device, &words(0))?);
     let batons = (0..=QUEUES).map(|_| cx.gpu.signal(0)).collect::<Result<Vec<_>>>()?;
     let mut queues = (0..QUEUES).map(|_| cx.compute_queue()).collect::<Result<Vec<_>>>()?;

@@ -31,11 +31,12 @@ struct Pair {
 
 impl Pair {
     fn new(cx: &Context<'_>) -> Result<Self> {
-        Ok(Self {
-            a: cx.buffer(Memory::Device, &[0f32, 1.0])?,
-            b: cx.buffer(Memory::Device, &[0f32, 0.0])?,
-            add_one: cx.kernel("add_one")?,
-        })
+        let [a, b] = Self::buffers(cx)?;
+        Ok(Self { a, b, add_one: cx.kernel("add_one")? })
+    }
+
+    fn buffers(cx: &Context<'_>) -> Result<[Buffer; 2]> {
+        Ok([cx.buffer(Memory::Device, &[0f32, 1.0])?, cx.buffer(Memory::Device, &[0f32, 0.0])?])
     }
 
     /// A list of `count` launches: b = a + 1, a = b + 1, and so on in turn.
@@ -118,7 +119,9 @@ fn submit_empty_queues(cx: &Context<'_>) -> Verdict {
         // The queue still works afterwards.
         cx.finish(&mut queue, list)
     }
-    submit_nothing(cx, cx.compute_queue()?, cx.gpu.compute_list())?;
+    if cx.gpu.info().has_compute {
+        submit_nothing(cx, cx.compute_queue()?, cx.gpu.compute_list())?;
+    }
     Ok(submit_nothing(cx, cx.copy_queue()?, cx.gpu.copy_list())?)
 }
 
@@ -153,7 +156,7 @@ fn run_signal(cx: &Context<'_>) -> Verdict {
 /// The original copies zeros back and forth. Here each round carries a new number, from the host
 /// through both buffers and back.
 fn copy_1000_times(cx: &Context<'_>) -> Verdict {
-    let Pair { a, b, .. } = Pair::new(cx)?;
+    let [a, b] = Pair::buffers(cx)?;
     let sent = cx.buffer(Memory::Host, &[1u64])?;
     let returned = cx.buffer(Memory::Host, &[0u64])?;
     let mut list = cx.gpu.copy_list();
@@ -169,11 +172,11 @@ fn copy_1000_times(cx: &Context<'_>) -> Verdict {
 }
 
 fn copy(cx: &Context<'_>) -> Verdict {
-    let pair = Pair::new(cx)?;
+    let [a, b] = Pair::buffers(cx)?;
     let mut list = cx.gpu.copy_list();
-    list.copy(&pair.b, &pair.a)?;
+    list.copy(&b, &a)?;
     cx.transfer(list)?;
-    expect("b", &pair.b, &[0f32, 1.0])
+    expect("b", &b, &[0f32, 1.0])
 }
 
 fn interleave_compute_and_copy(cx: &Context<'_>) -> Verdict {
@@ -198,15 +201,9 @@ fn interleave_compute_and_copy(cx: &Context<'_>) -> Verdict {
 fn cross_device_signal(cx: &Context<'_>) -> Verdict {
     let peer = cx.peer()?;
     let (gate, done) = (cx.gpu.signal(0)?, cx.gpu.signal(0)?);
-    let (mut here, mut there) = (cx.compute_queue()?, peer.compute_queue()?);
-    let mut waiting = cx.gpu.compute_list();
-    waiting.wait(&gate, 1)?;
-    waiting.signal(&done, 1)?;
-    let mut opening = peer.gpu.compute_list();
-    opening.signal(&gate, 1)?;
-
-    here.submit(&mut waiting)?;
+    let (mut here, mut there) = (cx.other_queue()?, peer.other_queue()?);
+    here.pass_on((&gate, 1), (&done, 1))?;
     expect_pending(&done, 1)?;
-    there.submit(&mut opening)?;
+    there.pass_on((&gate, 0), (&gate, 1))?;
     Ok(done.wait(1, cx.timeout)?)
 }

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use super::context::{Context, Verdict, ensure, expect, expect_pending, expect_timeout, linger};
-use crate::{Grid, List, Memory, Queue, Signal, Timeline, Timestamp};
+use super::context::{
+    AnyQueue, Context, Verdict, ensure, expect, expect_pending, expect_timeout, linger,
+};
+use crate::{Grid, Memory, Signal, Timeline, Timestamp};
 
 tests![
     late_host_signal,
@@ -12,14 +14,16 @@ tests![
     timeline_rollover,
     timeline_skips_values,
     timestamps_in_order,
+    copy_timestamps,
+    timeline_never_falls,
 ];
 
 /// The signal comes from another thread, once the waiting one and both queues have gone to sleep.
 fn late_host_signal(cx: &Context<'_>) -> Verdict {
     let (gate, relay, done) = (cx.gpu.signal(0)?, cx.gpu.signal(0)?, cx.gpu.signal(0)?);
-    let (mut compute, mut dma) = (cx.compute_queue()?, cx.copy_queue()?);
-    pass_on(&mut compute, cx.gpu.compute_list(), (&gate, 1), (&relay, 1))?;
-    pass_on(&mut dma, cx.gpu.copy_list(), (&relay, 1), (&done, 1))?;
+    let (mut other, mut dma) = (cx.other_queue()?, AnyQueue::Copy(cx.copy_queue()?));
+    other.pass_on((&gate, 1), (&relay, 1))?;
+    dma.pass_on((&relay, 1), (&done, 1))?;
     std::thread::scope(|scope| {
         let opener = scope.spawn(|| {
             linger();
@@ -32,24 +36,12 @@ fn late_host_signal(cx: &Context<'_>) -> Verdict {
     })
 }
 
-/// Submits a list that waits for one value and then signals another.
-fn pass_on<'a, K, T: Into<crate::SignalRef<'a>>>(
-    queue: &mut Queue<K>,
-    mut list: List<K>,
-    (awaited, at_least): (T, u64),
-    (signalled, value): (T, u64),
-) -> Verdict {
-    list.wait(awaited, at_least)?;
-    list.signal(signalled, value)?;
-    Ok(queue.submit(&mut list)?)
-}
-
 /// Both kinds of queue hold at a gate that is at `closed`, and pass once it is at `open`.
 fn gate_holds(cx: &Context<'_>, closed: u64, awaited: u64, open: u64) -> Verdict {
     let (gate, computed, copied) = (cx.gpu.signal(closed)?, cx.gpu.signal(0)?, cx.gpu.signal(0)?);
-    let (mut compute, mut dma) = (cx.compute_queue()?, cx.copy_queue()?);
-    pass_on(&mut compute, cx.gpu.compute_list(), (&gate, awaited), (&computed, open))?;
-    pass_on(&mut dma, cx.gpu.copy_list(), (&gate, awaited), (&copied, open))?;
+    let (mut other, mut dma) = (cx.other_queue()?, AnyQueue::Copy(cx.copy_queue()?));
+    other.pass_on((&gate, awaited), (&computed, open))?;
+    dma.pass_on((&gate, awaited), (&copied, open))?;
     expect_pending(&computed, 1)?;
     ensure(copied.value() == 0, || format!("a copy queue took {closed} for {awaited}"))?;
     gate.set(open)?;
@@ -69,14 +61,14 @@ fn highest_signal_value(cx: &Context<'_>) -> Verdict {
 
 /// The two queues hand a count back and forth across the places where 32-bit words give out.
 fn timeline_rollover(cx: &Context<'_>) -> Verdict {
-    let (mut compute, mut dma) = (cx.compute_queue()?, cx.copy_queue()?);
+    let (mut other, mut dma) = (cx.other_queue()?, AnyQueue::Copy(cx.copy_queue()?));
     for edge in [1 << 31, 1 << 32, 1 << 63] {
         for (start, end) in [(edge - 4, edge + 5), (edge - 5, edge + 4)] {
             let timeline = cx.gpu.timeline(start)?;
             for value in (start + 1..end).step_by(2) {
                 let [first, second, third] = [0, 1, 2].map(|step| (&timeline, value + step));
-                pass_on(&mut compute, cx.gpu.compute_list(), first, second)?;
-                pass_on(&mut dma, cx.gpu.copy_list(), second, third)?;
+                other.pass_on(first, second)?;
+                dma.pass_on(second, third)?;
             }
             expect_timeout(timeline.wait(edge, Duration::from_millis(10)), edge)?;
             expect_value(&timeline, start)?;
@@ -92,16 +84,16 @@ fn timeline_rollover(cx: &Context<'_>) -> Verdict {
 fn timeline_skips_values(cx: &Context<'_>) -> Verdict {
     let edge = 1 << 32;
     let (timeline, passed) = (cx.gpu.timeline(edge - 100)?, cx.gpu.timeline(0)?);
-    let (mut compute, mut dma) = (cx.compute_queue()?, cx.copy_queue()?);
-    pass_on(&mut dma, cx.gpu.copy_list(), (&timeline, edge - 50), (&passed, 1))?;
-    pass_on(&mut compute, cx.gpu.compute_list(), (&passed, 0), (&timeline, edge + 50))?;
+    let (mut other, mut dma) = (cx.other_queue()?, AnyQueue::Copy(cx.copy_queue()?));
+    dma.pass_on((&timeline, edge - 50), (&passed, 1))?;
+    other.pass_on((&passed, 0), (&timeline, edge + 50))?;
     passed.wait(1, cx.timeout)?;
     expect_value(&timeline, edge + 50)?;
 
-    pass_on(&mut compute, cx.gpu.compute_list(), (&timeline, 3 * edge), (&passed, 2))?;
+    other.pass_on((&timeline, 3 * edge), (&passed, 2))?;
     timeline.set(9 * edge)?;
     passed.wait(2, cx.timeout)?;
-    pass_on(&mut dma, cx.gpu.copy_list(), (&timeline, 5), (&passed, 3))?;
+    dma.pass_on((&timeline, 5), (&passed, 3))?;
     passed.wait(3, cx.timeout)?;
     expect_value(&timeline, 9 * edge)
 }
@@ -109,6 +101,36 @@ fn timeline_skips_values(cx: &Context<'_>) -> Verdict {
 fn expect_value(timeline: &Timeline, wanted: u64) -> Verdict {
     let value = timeline.value();
     ensure(value == wanted, || format!("the timeline is at {value}, and should be at {wanted}"))
+}
+
+/// A list that would lower a timeline is refused, and what a queue does lower stays hidden.
+fn timeline_never_falls(cx: &Context<'_>) -> Verdict {
+    let (timeline, gate, mut queue) = (cx.gpu.timeline(0)?, cx.gpu.signal(0)?, cx.copy_queue()?);
+    let mut late = cx.gpu.copy_list();
+    late.wait(&gate, 1)?;
+    late.signal(&timeline, 1)?;
+    queue.submit(&mut late)?;
+    timeline.set(5)?;
+    gate.set(1)?;
+    queue.synchronize(cx.timeout)?;
+    expect_value(&timeline, 5)?;
+    timeline.wait(5, Duration::ZERO)?;
+    ensure(queue.submit(&mut late).is_err(), || "a list that lowers a timeline was taken".into())?;
+    let mut waiting = cx.gpu.copy_list();
+    waiting.wait(&timeline, 5)?;
+    Ok(cx.finish(&mut queue, waiting)?)
+}
+
+/// A copy queue's timestamps enclose the copy between them.
+fn copy_timestamps(cx: &Context<'_>) -> Verdict {
+    let [to, from] = [cx.gpu.alloc(1 << 20, Memory::Device)?, cx.gpu.alloc(1 << 20, Memory::Host)?];
+    let (start, end, mut list) = (cx.gpu.timestamp()?, cx.gpu.timestamp()?, cx.gpu.copy_list());
+    list.timestamp(&start)?;
+    list.copy(&to, &from)?;
+    list.timestamp(&end)?;
+    cx.transfer(list)?;
+    let time = end.since(&start)?;
+    ensure(!time.is_zero() && time < cx.timeout, || format!("a copy of 1 MiB took {time:?}"))
 }
 
 /// Timestamps follow the work before them, share one clock, and tick at the rate that they claim.

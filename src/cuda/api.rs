@@ -20,6 +20,7 @@ pub(super) const INVALID_VALUE: u32 = 1;
 pub(super) const OUT_OF_MEMORY: u32 = 2;
 const STUB_LIBRARY: u32 = 34;
 const NO_DEVICE: u32 = 100;
+pub(super) const OPERATING_SYSTEM: u32 = 304;
 pub(super) const NOT_FOUND: u32 = 500;
 pub(super) const NOT_READY: u32 = 600;
 pub(super) const PEER_ACCESS_ALREADY_ENABLED: u32 = 704;
@@ -115,6 +116,7 @@ functions! {
     cuMemsetD32Async(to: u64, pattern: c_uint, words: usize, stream: CUstream);
 
     cuStreamCreate(stream: *mut CUstream, flags: c_uint);
+    cuThreadExchangeStreamCaptureMode(mode: *mut c_uint);
     cuStreamDestroy_v2(stream: CUstream);
     cuStreamQuery(stream: CUstream);
     cuStreamSynchronize(stream: CUstream);

@@ -10,9 +10,12 @@ use super::schedule::Health;
 use crate::backend::Pageable;
 use crate::error::{Error, Fault, Result};
 use crate::host::fork::ForkGuard;
+use crate::host::unwind::log;
 
 /// `CU_STREAM_NON_BLOCKING`: nothing on another library's default stream orders our work.
 const NON_BLOCKING: u32 = 1;
+/// `CU_STREAM_CAPTURE_MODE_RELAXED`.
+const RELAXED: u32 = 2;
 /// What a call can give while another library captures a graph. The context still works.
 const CAPTURE_ERRORS: RangeInclusive<u32> = 900..=908;
 
@@ -59,7 +62,7 @@ impl Context {
     /// Makes the calls of a destructor, which can only leak if they fail.
     pub fn release(&self, calls: impl FnOnce(&Api) -> Outcome) {
         if let Err(error @ Error::Cuda { .. }) = self.call(calls) {
-            tracing::warn!("leaking an object of {}: {error}", self.name);
+            log!(warn, "leaking an object of {}: {error}", self.name);
         }
     }
 
@@ -76,7 +79,11 @@ impl Health for Context {
         self.fork_guard.check()?;
         match self.fault.get() {
             None => Ok(()),
-            Some(fault) => Err(Error::Fault { device: self.name.clone(), fault: fault.clone() }),
+            Some(fault) => Err(Error::Fault {
+                device: self.name.clone(),
+                fault: fault.clone(),
+                page_fault: None,
+            }),
         }
     }
 
@@ -89,7 +96,7 @@ impl Health for Context {
         {
             self.fault.get_or_init(|| {
                 let fault = Fault::Cuda { code, description: self.api.describe(code) };
-                tracing::error!("{} has stopped: {fault}", self.name);
+                log!(error, "{} has stopped: {fault}", self.name);
                 fault
             });
         }
@@ -133,14 +140,28 @@ fn within<T>(api: &Api, context: CUcontext, calls: impl FnOnce(&Api) -> Outcome<
     // SAFETY: it fills in the handle.
     let before = fetch(|current| unsafe { api.cuCtxGetCurrent(current) })?;
     if before == context {
-        return calls(api);
+        return apart_from_captures(api, calls);
     }
     // SAFETY: the context is retained for good.
     unsafe { api.cuCtxSetCurrent(context) }?;
-    let outcome = calls(api);
+    let outcome = apart_from_captures(api, calls);
     if !before.is_null() {
         // SAFETY: it was current a moment ago. If it is gone, its owner finds that out.
         let _ = unsafe { api.cuCtxSetCurrent(before) };
     }
+    outcome
+}
+
+/// While any thread captures a graph in global mode, as PyTorch does, CUDA forbids every other
+/// thread calls such as allocations and queries, and such a call spoils the capture. A thread in
+/// relaxed mode is exempt. That is safe for hcq, whose streams are never part of a capture.
+#[inline]
+fn apart_from_captures<T>(api: &Api, calls: impl FnOnce(&Api) -> Outcome<T>) -> Outcome<T> {
+    let mut mode = RELAXED;
+    // SAFETY: it swaps one number with the thread's own.
+    unsafe { api.cuThreadExchangeStreamCaptureMode(&mut mode) }?;
+    let outcome = calls(api);
+    // SAFETY: as above.
+    let _ = unsafe { api.cuThreadExchangeStreamCaptureMode(&mut mode) };
     outcome
 }

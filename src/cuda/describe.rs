@@ -77,34 +77,43 @@ impl Card {
             cause: format!("{name} lacks unified addressing or 64-bit stream memory operations"),
             remedy: "Use a GPU of the Volta generation or later".into(),
         });
+        let pci_address = format!("{domain:04x}:{bus:02x}:{device:02x}.0");
+        // SAFETY: it fills in one number.
+        let memory_bytes =
+            fetch(|bytes| unsafe { self.api.cuDeviceTotalMem_v2(bytes, self.device) })?;
         Ok(Listing {
             name,
             target: format!("sm_{major}{minor}"),
-            pci_address: format!("{domain:04x}:{bus:02x}:{device:02x}.0"),
             is_virtual: false,
             problem,
+            has_compute: true,
+            memory_bytes: Some(memory_bytes as u64),
+            bar_bytes: largest_bar(&pci_address),
+            link: pci::link(&pci_address, |path| std::fs::read_to_string(path).ok()),
+            firmware: Vec::new(),
+            pci_address,
         })
     }
 
     pub fn info(&self) -> Outcome<DeviceInfo> {
-        let Self { api, device, .. } = *self;
-        let Listing { name, target, pci_address, .. } = self.listing()?;
+        let Listing { name, target, pci_address, memory_bytes, bar_bytes, link, firmware, .. } =
+            self.listing()?;
         let [compute_units, clock_khz] = self.attributes([MULTIPROCESSOR_COUNT, CLOCK_RATE_KHZ])?;
-        // SAFETY: it fills in one number.
-        let memory_bytes = fetch(|bytes| unsafe { api.cuDeviceTotalMem_v2(bytes, device) })?;
         Ok(DeviceInfo {
             name,
             target,
             is_virtual: false,
             is_integrated: self.attribute(INTEGRATED)? != 0,
+            has_compute: true,
+            resident_compute_queues: None,
             compute_units,
             max_clock_mhz: clock_khz / 1000,
-            memory_bytes: memory_bytes as u64,
-            bar_bytes: largest_bar(&pci_address),
+            memory_bytes: memory_bytes.unwrap_or(0),
+            bar_bytes,
             copy_engines: 1,
-            link: pci::link(&pci_address, |path| std::fs::read_to_string(path).ok()),
-            driver: driver_version(api)?,
-            firmware: Vec::new(),
+            link,
+            driver: driver_version(self.api)?,
+            firmware,
             product: Some(self.product()?),
             attributes: self.passed_on(),
             vendor: crate::info::Vendor::Nvidia,

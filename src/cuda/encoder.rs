@@ -11,6 +11,7 @@ use super::plan::{Launch, Plan, Point, Step, Work};
 use crate::backend::recording::{Command, Dispatch, Mark, Recording};
 use crate::backend::{self, Hold};
 use crate::error::Result;
+use crate::host::unwind::log;
 
 /// A lone launch gains too little to be worth a graph, and nothing if it is patched.
 const SHORTEST_RUN: usize = 2;
@@ -20,7 +21,7 @@ const SUBMISSIONS_BEFORE_GRAPHS: u32 = 1;
 pub(super) struct Encoder {
     /// Copied before a change, if a queue still holds it.
     plan: Arc<Plan>,
-    /// Since the plan last changed its shape.
+    /// How often the plan has been submitted since it last changed its shape.
     submissions: u32,
     gpu: Arc<Gpu>,
 }
@@ -30,7 +31,12 @@ impl Encoder {
         Self { plan: Arc::default(), submissions: 0, gpu: gpu.clone() }
     }
 
-    pub fn plan(&self) -> &Arc<Plan> {
+    /// The plan for the next submission.
+    pub fn prepare(&mut self) -> &Arc<Plan> {
+        if self.submissions == SUBMISSIONS_BEFORE_GRAPHS {
+            self.make_graphs();
+        }
+        self.submissions = self.submissions.saturating_add(1);
         &self.plan
     }
 
@@ -51,11 +57,11 @@ impl Encoder {
                 Step::Work(Work::Launch(Launch { entry, grid, args, independent }))
             }
             Command::Copy { len: 0, .. } | Command::Fill { len: 0, .. } => Step::Nothing,
-            Command::Copy { to, from, len, within_host } => {
+            Command::Copy { to, from, len, within_host, .. } => {
                 Step::Work(Work::Copy { to, from, len, within_host })
             }
             Command::CopyRows(rows) => Step::Work(Work::CopyRows(rows)),
-            Command::Fill { to, len, pattern } => {
+            Command::Fill { to, len, pattern, .. } => {
                 Step::Work(Work::Fill { to, words: len / size_of::<u32>(), pattern })
             }
             Command::Barrier | Command::Packets(_) => Step::Nothing,
@@ -67,7 +73,7 @@ impl Encoder {
         match long_runs(&self.plan.steps).map(run).collect::<Result<Vec<_>>>() {
             Ok(runs) if runs.is_empty() => {}
             Ok(runs) => Arc::make_mut(&mut self.plan).runs = runs,
-            Err(error) => tracing::warn!("a list is replayed without graphs: {error}"),
+            Err(error) => log!(warn, "a list is replayed without graphs: {error}"),
         }
     }
 }
@@ -111,14 +117,6 @@ impl backend::Encoder for Encoder {
             None => self.plan = Arc::default(),
         }
         self.submissions = 0;
-    }
-
-    fn prepare(&mut self, _: &Recording) -> Result<()> {
-        if self.submissions == SUBMISSIONS_BEFORE_GRAPHS {
-            self.make_graphs();
-        }
-        self.submissions = self.submissions.saturating_add(1);
-        Ok(())
     }
 
     /// CUDA copies what it is given, and a queue keeps a plan that it has not issued.

@@ -7,7 +7,8 @@ use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use crate::error::{Result, refuse};
 
 const FATBIN_MAGIC: [u8; 4] = 0xBA55_ED50_u32.to_le_bytes();
-const WANTED: &str = "a CUDA device loads PTX, a cubin or a fatbin";
+const TILE_IR_MAGIC: &[u8] = b"\x7fTileIR\0";
+const WANTED: &str = "a CUDA device loads PTX, a cubin or a fatbin, or Tile IR";
 
 /// A copy that is aligned as CUDA needs, and that a zero ends.
 pub(super) fn prepare(bytes: &[u8]) -> Result<Vec<u64>> {
@@ -15,6 +16,10 @@ pub(super) fn prepare(bytes: &[u8]) -> Result<Vec<u64>> {
         check_cubin(bytes)?;
     } else if bytes.starts_with(&FATBIN_MAGIC) {
         check_fatbin(bytes)?;
+    } else if bytes.starts_with(TILE_IR_MAGIC) {
+        if tile_ir_end(bytes).is_none() {
+            refuse!("the Tile IR is damaged, or cut short at {} bytes", bytes.len());
+        }
     } else if !is_ptx(bytes) {
         refuse!("{WANTED}, and these {} bytes are none of them", bytes.len());
     }
@@ -63,6 +68,30 @@ fn check_fatbin(bytes: &[u8]) -> Result<()> {
     Ok(())
 }
 
+/// Walks the sections to the zero that ends them, by the layout in NVIDIA's "Tile IR bytecode".
+///
+/// After the magic and a 4-byte version, each section has a tag and its length. If the tag's top bit
+/// is set, an alignment follows, and padding up to that. The numbers are in LEB128.
+fn tile_ir_end(bytes: &[u8]) -> Option<usize> {
+    let number = |at: &mut usize| {
+        let digits = bytes.get(*at..)?.iter().take(9).position(|byte| byte & 0x80 == 0)? + 1;
+        *at += digits;
+        let most_significant_first = bytes[*at - digits..*at].iter().rev();
+        Some(most_significant_first.fold(0, |sum, byte| sum << 7 | usize::from(byte & 0x7F)))
+    };
+    let mut at = TILE_IR_MAGIC.len() + 4;
+    loop {
+        let tag = *bytes.get(at)?;
+        at += 1;
+        if tag == 0 {
+            return Some(at);
+        }
+        let len = number(&mut at)?;
+        let alignment = if tag & 0x80 != 0 { number(&mut at)? } else { 1 };
+        at = at.checked_next_multiple_of(alignment)?.checked_add(len)?;
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -95,7 +124,10 @@ mod tests {
         let mut cubin = AMD.to_vec();
         cubin[18..20].copy_from_slice(&190u16.to_le_bytes());
         let fatbin = [&FATBIN_MAGIC[..], &[1, 0, 16, 0], &24u64.to_le_bytes(), &[0; 24]].concat();
-        for image in [cubin, fatbin] {
+        let sections =
+            [&[0x82, 0x82, 1, 8][..], &[0; 130], &[0x85, 2, 4, 0xCB, 0xCB, 0xCB, 0, 0, 1, 1, 0, 0]];
+        let tile_ir = [TILE_IR_MAGIC, &[13, 1, 0, 0], &sections.concat()].concat();
+        for image in [cubin, fatbin, tile_ir] {
             assert!(prepare(&image).is_ok());
             assert!((0..image.len()).all(|len| prepare(&image[..len]).is_err()));
         }

@@ -5,15 +5,17 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::api::{INVALID_VALUE, OUT_OF_MEMORY, PEER_ACCESS_ALREADY_ENABLED, fetch, unless};
+use super::api::{
+    INVALID_VALUE, OPERATING_SYSTEM, OUT_OF_MEMORY, PEER_ACCESS_ALREADY_ENABLED, fetch, unless,
+};
 use super::context::Context;
 use super::device::{Device, Gpu};
 use super::pinning::Pinned;
 use crate::backend;
 use crate::error::{Error, Result, refuse};
+use crate::host::unwind::log;
 use crate::info::Memory;
 
-const PAGE: usize = 4096;
 /// Freed memory waits for the GPUs to be idle. Past this much, an allocation waits for it.
 const MAX_GARBAGE_BYTES: usize = 4 << 30;
 /// For the issued work that keeps freed memory from being used again.
@@ -86,7 +88,7 @@ pub(super) fn allocate(gpu: &Arc<Gpu>, len: usize, memory: Memory) -> Result<All
         }
     }
     if let Err(error) = common.scheduler.reclaim(RECLAIM_TIMEOUT) {
-        tracing::warn!("freed memory cannot be used again yet: {error}");
+        log!(warn, "freed memory cannot be used again yet: {error}");
     }
     attempt()
 }
@@ -99,16 +101,18 @@ pub(super) unsafe fn import(
     pages: NonNull<[u8]>,
     owner: Box<dyn Send + Sync>,
 ) -> Result<Allocation> {
-    let len = pages.len();
-    if len == 0 || !len.is_multiple_of(PAGE) || !pages.addr().get().is_multiple_of(PAGE) {
-        refuse!("only whole {PAGE}-byte pages can be imported, not {len} bytes at {pages:p}");
-    }
-    gpu.context.fork_guard.check()?;
     gpu.common.scheduler.collect_if_idle();
     // SAFETY: the contract is the same.
-    let import = unsafe { gpu.common.imports.add(&gpu.context, pages, owner) }?;
+    let import = unsafe { gpu.common.imports.add(&gpu.context, pages, owner) }.map_err(
+        |error| match error {
+            Error::Cuda { code: INVALID_VALUE | OPERATING_SYSTEM, .. } => {
+                Error::unimportable(pages)
+            }
+            other => other,
+        },
+    )?;
     let address = import.pinned.address + import.offset as u64;
-    Ok(Allocation::new(gpu, address, Some(pages.cast()), len, import))
+    Ok(Allocation::new(gpu, address, Some(pages.cast()), pages.len(), import))
 }
 
 impl Allocation {

@@ -32,17 +32,21 @@ use std::collections::btree_map::Entry;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::backend::Listing;
+use crate::backend::switches::Switches;
 use crate::backend::{self, Check};
 use crate::error::{Error, Obstacle, Result};
+use crate::host::bus;
+use crate::host::files::{Files, Linux};
 use crate::host::fork::ForkGuard;
 use crate::host::sync::lock;
+use crate::info::{UnlistedGpu, Vendor};
 use api::Api;
 use describe::Card;
 use device::{Common, Gpu};
 
 #[derive(Default)]
 pub(crate) struct Driver {
-    /// Of the process that started CUDA.
+    /// The process that started CUDA.
     fork_guard: OnceLock<ForkGuard>,
     common: OnceLock<Result<Arc<Common>>>,
     /// A context takes a good part of a second to make, so none is given up.
@@ -82,8 +86,20 @@ impl backend::Driver for Driver {
         cards.iter().map(|card| card.listing().map_err(|refusal| api.error(refusal))).collect()
     }
 
+    /// One that NVIDIA's driver has may be hidden on purpose, by a container or a variable.
+    fn unlisted(&self) -> Vec<UnlistedGpu> {
+        let mut gpus = bus::gpus(&Linux, Vendor::Nvidia);
+        gpus.retain(|gpu| gpu.driver.as_deref() != Some("nvidia"));
+        gpus
+    }
+
+    fn files(&self) -> &dyn Files {
+        &Linux
+    }
+
     fn preferred(&self) -> Result<Option<usize>> {
-        // A driver that does not start is no GPU. Naming one, or the doctor, tells why.
+        // A driver that does not start counts as no GPU. Opening one by name tells why, as does the
+        // doctor.
         Ok(self.list().unwrap_or_default().iter().position(|listing| listing.problem.is_none()))
     }
 
@@ -102,7 +118,7 @@ impl backend::Driver for Driver {
         vec![("driver", Box::new(library)), ("card", Box::new(card))]
     }
 
-    fn open(&self, index: usize) -> Result<Box<dyn backend::Device>> {
+    fn open(&self, index: usize, _: Switches) -> Result<Box<dyn backend::Device>> {
         let (api, card) = self.choose(index)?;
         let common = self.common.get_or_init(Common::new).clone()?;
         let gpu = match lock(&self.gpus).entry(index) {

@@ -12,6 +12,7 @@ use super::context::Context;
 use super::schedule::Line;
 use crate::error::{Error, Result};
 use crate::host::sync::lock;
+use crate::host::unwind::log;
 
 /// `PORTABLE | DEVICEMAP`, in both `cuMemHostAlloc` and `cuMemHostRegister`.
 const MAPPED_ON_EVERY_GPU: u32 = 3;
@@ -98,7 +99,7 @@ impl Drop for Pinned {
             // SAFETY: this is the field's last use, and a GPU that has stopped touches nothing.
             Ok(()) | Err(Error::Fault { .. }) => unsafe { ManuallyDrop::drop(&mut self.owner) },
             Err(Error::Forked) => {}
-            Err(error) => tracing::warn!("leaking {} pinned bytes: {error}", self.len),
+            Err(error) => log!(warn, "leaking {} pinned bytes: {error}", self.len),
         }
     }
 }

@@ -9,6 +9,7 @@ use super::encoder::Encoder;
 use super::pinning;
 use super::schedule::Lane;
 use super::stream::Stream;
+use crate::backend::recording::Recording;
 use crate::backend::{self, Fence, Kind};
 use crate::error::Result;
 
@@ -25,10 +26,15 @@ impl Queue {
 }
 
 impl backend::Queue for Queue {
-    fn submit(&mut self, encoder: &dyn backend::Encoder, timeout: Duration) -> Result<()> {
-        let encoder: Option<&Encoder> = (encoder as &dyn Any).downcast_ref();
+    fn submit(
+        &mut self,
+        _: &Recording,
+        encoder: &mut dyn backend::Encoder,
+        timeout: Duration,
+    ) -> Result<()> {
+        let encoder: Option<&mut Encoder> = (encoder as &mut dyn Any).downcast_mut();
         let encoder = encoder.expect("the API admits only lists of the queue's own device");
-        self.0.submit(encoder.plan(), timeout)
+        self.0.submit(encoder.prepare(), timeout)
     }
 
     fn name(&self) -> &str {

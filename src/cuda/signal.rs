@@ -30,9 +30,8 @@ impl backend::Word for Word {
         Mark { address: self.cell.address(), wake: 0, value }
     }
 
-    fn load(&self) -> u32 {
-        // A forked child has no such page.
-        if self.gpu.context.fork_guard.is_same_process() { self.cell.load() } else { 0 }
+    fn load(&self) -> Option<u32> {
+        self.gpu.context.fork_guard.is_same_process().then(|| self.cell.load())
     }
 
     fn store(&self, value: u32) -> Result<()> {
@@ -46,7 +45,7 @@ impl backend::Word for Word {
             timeout,
             || self.cell.load() >= value,
             || self.gpu.context.poll(),
-            || Awaited::Value { wanted: value.into(), current: self.load().into() },
+            || Awaited::Value { wanted: value.into(), current: self.cell.load().into() },
         )
     }
 }

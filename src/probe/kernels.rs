@@ -41,9 +41,7 @@ impl Builds {
 
     /// Loads the build that suits the device, or gives [`Error::Unsupported`].
     pub fn load(&self, device: &Device) -> Result<Program> {
-        let DeviceInfo { name, target, .. } = device.info();
-        let unsupported =
-            || Error::Unsupported(format!("hcq runs no kernels on {name}, a {target}"));
+        let unsupported = || Error::no_compute(device.info());
         device.load(self.for_device(device.info()).ok_or_else(unsupported)?)
     }
 }

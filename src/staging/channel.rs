@@ -1,7 +1,7 @@
 //! A copy queue that several threads share.
 //!
-//! Threads that contend for a queue, or for a driver's lock behind it, sleep for longer than a
-//! piece takes to move. So none waits: one that finds another submitting leaves its copy with it.
+//! A thread that sleeps on a lock takes longer to wake than a piece takes to copy. So no thread waits
+//! for the queue: if another is submitting, it leaves its copy in an inbox for that one to submit.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -9,7 +9,7 @@ use std::time::Duration;
 use crate::backend::recording::{Command, Recording};
 use crate::backend::submitter::{Submitter, Track};
 use crate::backend::{Device, Encoder, Kind, Queue, Word};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::sync::lock;
 
 /// For the copies of all slots, which take a few milliseconds on a working engine.
@@ -19,7 +19,7 @@ const RING_BYTES: usize = 256 << 10;
 /// Past this, the tickets start again, long before a signal's limit.
 const RESTART_AT: Ticket = 1 << 30;
 
-/// A copy's number. Copies finish in that order, and ticket 0 always has.
+/// A copy's number. Copies finish in that order, and ticket 0 counts as finished from the start.
 pub(super) type Ticket = u32;
 
 pub(super) struct Channel {
@@ -47,9 +47,19 @@ struct Feed {
 }
 
 impl Channel {
-    pub fn new(device: &dyn Device, submitter: &Arc<Submitter>) -> Result<Self> {
+    pub fn new(
+        device: &dyn Device,
+        submitter: &Arc<Submitter>,
+        engine: Option<u32>,
+    ) -> Result<Self> {
         let finished = device.word(0)?;
-        let queue = device.queue(Kind::Copy, RING_BYTES, None)?;
+        let queue = match device.queue(Kind::Copy, RING_BYTES, engine) {
+            // A slower engine is better than none.
+            Err(Error::OutOfQueues(_)) if engine.is_some() => {
+                device.queue(Kind::Copy, RING_BYTES, None)
+            }
+            queue => queue,
+        }?;
         let feed = Feed {
             track: Track::new(&format!("{} (staging)", queue.name()), Kind::Copy),
             queue,
@@ -70,8 +80,8 @@ impl Channel {
         Ok(())
     }
 
-    pub fn copy(&self, to: u64, from: u64, len: usize) -> Result<Ticket> {
-        self.send([Command::Copy { to, from, len, within_host: false }])
+    pub fn copy(&self, to: u64, from: u64, len: usize, within_host: bool) -> Result<Ticket> {
+        self.send([Command::Copy { to, from, len, within_host, imported: [false; 2] }])
     }
 
     /// Gives one or more copies one ticket. An error may be that of another thread's copy, which
@@ -121,7 +131,8 @@ impl Feed {
 
 impl Drop for Feed {
     fn drop(&mut self) {
-        // Only a wake-up and a fence can follow the last signal (Q21).
+        // A queue should be idle when it is destroyed (Q21). All that can be left of its work is the
+        // interrupt and the fence that follow the last signal.
         let fence = self.queue.fence();
         let _ = fence.wait(fence.submitted(), Duration::from_millis(100));
     }

@@ -28,7 +28,7 @@ use std::time::{Duration, Instant};
 
 use crate::backend::submitter::Submitter;
 use crate::backend::{Allocation, Device};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::sync::lock;
 use file::BounceBuffer;
 pub(crate) use file::Source;
@@ -65,6 +65,16 @@ impl Stager {
             for_memory: Mutex::default(),
             for_files: Mutex::default(),
             submitter: submitter.clone(),
+        }
+    }
+
+    /// Gives up the queues of the pools that are idle, for a device that has none left. Some APUs
+    /// have only two.
+    pub fn release_queues(&self) {
+        for pool in [&self.for_memory, &self.for_files] {
+            if let Ok(mut idle) = pool.try_lock() {
+                idle.release_queues();
+            }
         }
     }
 
@@ -130,7 +140,8 @@ impl Stager {
             return Ok(());
         }
         let shape = Shape::of_file(len);
-        let transfer = Transfer::new(Direction::ToDevice, address, len, shape, repeat(()));
+        let mut transfer = Transfer::new(Direction::ToDevice, address, len, shape, repeat(()));
+        transfer.within_host = target.host()?.is_some();
         self.run(&self.for_files, device, target, &transfer, |team, member| {
             let (start, mut reading) = (Instant::now(), Duration::ZERO);
             let mut bounce = BounceBuffer::default();
@@ -195,7 +206,13 @@ impl Stager {
     ) -> Result<()> {
         let mut kept = lock(pool);
         let mut pool = std::mem::take(&mut *kept);
-        let attempt = || work(&pool.crew(device, &self.submitter, need)?);
+        let attempt = || match pool.crew(device, &self.submitter, need) {
+            Err(Error::OutOfQueues(_)) => {
+                self.release_queues();
+                work(&pool.crew(device, &self.submitter, need)?)
+            }
+            crew => work(&crew?),
+        };
         let outcome = catch_unwind(AssertUnwindSafe(attempt));
         match outcome {
             Ok(Ok(())) => *kept = pool,

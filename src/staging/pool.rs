@@ -9,7 +9,7 @@ use super::channel::Channel;
 use super::team::{TEAM_BYTES, Team};
 use super::transfer::{Direction, Transfer};
 use crate::backend::submitter::Submitter;
-use crate::backend::{Allocation, Device};
+use crate::backend::{Allocation, Device, Route};
 use crate::error::{Error, Result};
 use crate::info::Memory;
 
@@ -18,8 +18,9 @@ use crate::info::Memory;
 /// Between transfers, no copy of it is unfinished.
 #[derive(Default)]
 pub(super) struct Pool {
-    /// First, so that it stops before the memory that it names is freed.
-    channel: Option<Channel>,
+    /// Declared first, so that they stop before the memory that they name is freed. The second is
+    /// for reading, on a device whose engines differ in speed by direction.
+    channels: [Option<Channel>; 2],
     /// For each team, pinned memory and the offset of its slots there.
     slots: Vec<(Arc<dyn Allocation>, usize)>,
     threads: Option<ThreadPool>,
@@ -91,9 +92,14 @@ impl Pool {
         let width = wanted.next_power_of_two();
         self.start_threads(width);
         self.provide_slots(device, width.div_ceil(team_size))?;
-        let channel = match &mut self.channel {
+        let is_read = direction == Direction::FromDevice;
+        let engine = device
+            .quickest_engines(if is_read { Route::ToHost } else { Route::FromHost })
+            .first()
+            .copied();
+        let channel = match &mut self.channels[usize::from(is_read && engine.is_some())] {
             Some(channel) => channel,
-            missing => missing.insert(Channel::new(device, submitter)?),
+            missing => missing.insert(Channel::new(device, submitter, engine)?),
         };
         channel.keep_tickets_low()?;
         let helpers = self.threads.as_ref().filter(|_| wanted > 1);
@@ -101,12 +107,17 @@ impl Pool {
         Ok(Crew { threads, channel, slots: &self.slots, helpers })
     }
 
+    /// Gives its queues back to the device. The next transfer makes one anew.
+    pub fn release_queues(&mut self) {
+        self.channels = Default::default();
+    }
+
     /// Ends a pool whose transfer failed, and may yet touch `allocation`.
     pub fn abandon(mut self, allocation: &Arc<dyn Allocation>) {
         self.threads = None;
         // Unless the queue is known to have stopped, all that it names is kept for good.
         let named = ManuallyDrop::new((self, allocation.clone()));
-        if named.0.channel.as_ref().is_none_or(|channel| channel.stop().is_ok()) {
+        if named.0.channels.iter().flatten().all(|channel| channel.stop().is_ok()) {
             drop(ManuallyDrop::into_inner(named));
         }
     }

@@ -153,12 +153,18 @@ impl<'a, I: Iterator> Team<'a, I> {
         let pinned = self.memory.0.address() + self.start_of(slot) as u64;
         let on_device = |range: &Range<usize>| self.transfer.address + range.start as u64;
         let ticket = match self.transfer.direction {
-            Direction::ToDevice if !done.is_empty() => {
-                self.channel.copy(on_device(&done), pinned, done.len())?
-            }
-            Direction::FromDevice if !piece.is_empty() => {
-                self.channel.copy(pinned, on_device(&piece), piece.len())?
-            }
+            Direction::ToDevice if !done.is_empty() => self.channel.copy(
+                on_device(&done),
+                pinned,
+                done.len(),
+                self.transfer.within_host,
+            )?,
+            Direction::FromDevice if !piece.is_empty() => self.channel.copy(
+                pinned,
+                on_device(&piece),
+                piece.len(),
+                self.transfer.within_host,
+            )?,
             _ => 0,
         };
         let (unfinished, shares) = (shares.len(), shares.into_iter().map(Some).collect());

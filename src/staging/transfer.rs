@@ -19,10 +19,12 @@ pub(super) struct Share<T> {
     pub host: T,
 }
 
-/// A team that is slow or late simply takes less.
+/// Teams take its shares as they are ready for them, so one that is slow or late simply takes fewer.
 pub(super) struct Transfer<I> {
     pub direction: Direction,
     pub address: u64,
+    /// Whether that address is in host memory too, as when a file is read into a host buffer.
+    pub within_host: bool,
     pub shape: Shape,
     len: usize,
     /// Where the next share starts, and the host's side of each.
@@ -32,7 +34,7 @@ pub(super) struct Transfer<I> {
 impl<I: Iterator> Transfer<I> {
     /// `host` has an item for each share.
     pub fn new(direction: Direction, address: u64, len: usize, shape: Shape, host: I) -> Self {
-        Self { direction, address, shape, len, rest: Mutex::new((0, host)) }
+        Self { direction, address, within_host: false, shape, len, rest: Mutex::new((0, host)) }
     }
 
     /// Up to `count` shares that follow one another.

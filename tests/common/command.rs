@@ -14,7 +14,10 @@ const DEADLINE: Duration = Duration::from_secs(600);
 /// For a test that handles the pipes or the child itself, and so must set its own deadline.
 pub fn unwatched(line: &str) -> std::process::Command {
     let mut command = std::process::Command::new(HCQ);
-    command.env_remove("HCQ_SIM").env_remove("HCQ_LOG").args(line.split_whitespace());
+    for name in ["HCQ_SIM", "HCQ_LOG", "HCQ_AMD", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"] {
+        command.env_remove(name);
+    }
+    command.args(line.split_whitespace());
     command
 }
 

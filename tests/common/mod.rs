@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
-use hcq::sim::{Config, Machine};
+use hcq::sim::{Config, Machine, Report, Severity};
 use hcq::{Buffer, ComputeList, Device, Grid, Kernel, List, Memory, Platform, Queue};
 
 /// For what must happen. It is reached only when a test fails.
@@ -18,6 +18,7 @@ pub const PATIENCE: Duration = Duration::from_secs(120);
 pub const MOMENT: Duration = Duration::from_millis(30);
 
 pub const SUITE: &[u8] = include_bytes!("../../kernels/suite.hsaco");
+const SUITE_GFX12: &[u8] = include_bytes!("../../kernels/suite.gfx12.hsaco");
 
 /// When dropped, fails the test if any rule was broken that the test has not claimed. As the last
 /// field of a struct it sees the teardown of the others too.
@@ -26,9 +27,19 @@ struct Referee {
     claimed: usize,
 }
 
+impl Referee {
+    /// The doctor, and two switches of `HCQ_AMD`, do as tinygrad does and draw these warnings. The
+    /// conformance suite fails on them wherever no switch asks for them.
+    fn reports(&self) -> Vec<Report> {
+        let mut reports = self.machine.reports();
+        reports.retain(|it| it.severity != Severity::Warning || !["K17", "P25"].contains(&it.rule));
+        reports
+    }
+}
+
 impl Drop for Referee {
     fn drop(&mut self) {
-        let unclaimed = &self.machine.reports()[self.claimed..];
+        let unclaimed = &self.reports()[self.claimed..];
         assert!(std::thread::panicking() || unclaimed.is_empty(), "broken rules: {unclaimed:#?}");
     }
 }
@@ -41,7 +52,12 @@ pub struct CheckedPlatform {
 
 impl CheckedPlatform {
     pub fn new(config: Config) -> Self {
-        let platform = Platform::new_sim(config).unwrap();
+        Self::with_switches(config, "")
+    }
+
+    /// `switches` is as for `HCQ_AMD`.
+    pub fn with_switches(config: Config, switches: &str) -> Self {
+        let platform = hcq::internal::sim_with_switches(config, switches).unwrap();
         let referee = Referee { machine: platform.machine().unwrap().clone(), claimed: 0 };
         Self { platform, referee }
     }
@@ -49,7 +65,7 @@ impl CheckedPlatform {
     /// Claims the next report, which must contain `text`, and no other.
     #[track_caller]
     pub fn expect_report(&mut self, text: &str) {
-        let reports = self.referee.machine.reports();
+        let reports = self.referee.reports();
         let next = reports.get(self.referee.claimed).map(ToString::to_string);
         let found = !text.is_empty() && next.is_some_and(|next| next.contains(text));
         assert!(found, "{text:?} is not in report {} of {reports:#?}", self.referee.claimed);
@@ -80,7 +96,15 @@ impl Rig {
     }
 
     pub fn with(config: Config) -> Self {
-        let platform = CheckedPlatform::new(config);
+        Self::on(CheckedPlatform::new(config))
+    }
+
+    /// `switches` is as for `HCQ_AMD`.
+    pub fn with_switches(spec: &str, switches: &str) -> Self {
+        Self::on(CheckedPlatform::with_switches(Config::from_spec(spec).unwrap(), switches))
+    }
+
+    fn on(platform: CheckedPlatform) -> Self {
         let gpu = platform.open(platform.preferred().unwrap().unwrap()).unwrap();
         Self { gpu, machine: platform.machine().unwrap().clone(), platform }
     }
@@ -109,6 +133,16 @@ impl Rig {
         move || calls.lock().unwrap().values().filter(|&&count| count >= CALLS).count()
     }
 
+    /// Gives the lines of the machine's trace from now on that have `text`.
+    pub fn trace(&self, text: &'static str) -> impl Fn() -> Vec<String> + use<> {
+        let lines = Arc::new(Mutex::new(Vec::new()));
+        let kept = lines.clone();
+        self.machine.on_trace(move |line| {
+            kept.lock().unwrap().extend(Some(line.to_string()).filter(|line| line.contains(text)));
+        });
+        move || lines.lock().unwrap().clone()
+    }
+
     pub fn buffer<T: Pod>(&self, memory: Memory, data: &[T]) -> Buffer {
         let buffer = self.gpu.alloc(size_of_val(data), memory).unwrap();
         buffer.write(0, data).unwrap();
@@ -117,7 +151,8 @@ impl Rig {
 
     /// A kernel of `kernels/suite.cl`.
     pub fn kernel(&self, name: &str) -> Kernel {
-        self.gpu.load(SUITE).unwrap().kernel(name).unwrap()
+        let is_gfx12 = self.gpu.info().target.starts_with("gfx12");
+        self.gpu.load(if is_gfx12 { SUITE_GFX12 } else { SUITE }).unwrap().kernel(name).unwrap()
     }
 
     /// A list that adds one to the first float at a raw address, which need not be valid.

@@ -1,24 +1,20 @@
 //! The chips other than the gfx1100. `tests/conformance.rs` runs the suite on each.
 
-use std::sync::{Arc, Mutex};
-
 use hcq::sim::{Access, Config};
 use hcq::{ComputeList, Error, Grid, Memory, Platform, QueueOptions};
 
 use crate::common::{MOMENT, Rig, assert_refused, eventually};
 use crate::discovery::{integrated_gpu, machine, runs_a_kernel};
 
-const CHIPS: [&str; 6] = ["gfx1100", "gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1151"];
+const CHIPS: [&str; 8] =
+    ["gfx1100", "gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1151", "gfx1152", "gfx1153"];
 
 /// The lines of the machine's trace that have `text`, while a kernel is run.
 fn traced(spec: &str, text: &'static str) -> Vec<String> {
-    let (rig, lines) = (Rig::new(spec), Arc::new(Mutex::new(Vec::new())));
-    let kept = lines.clone();
-    rig.machine.on_trace(move |line| {
-        kept.lock().unwrap().extend(Some(line.to_string()).filter(|line| line.contains(text)));
-    });
+    let rig = Rig::new(spec);
+    let lines = rig.trace(text);
     runs_a_kernel(&rig);
-    lines.lock().unwrap().clone()
+    lines()
 }
 
 #[test]
@@ -26,7 +22,9 @@ fn every_chip_runs_a_kernel_on_every_linux_that_knows_it() {
     for chip in CHIPS {
         for kernel in ["6.1", "6.12", "latest"] {
             let config = Config::from_spec(&format!("kernel={kernel},chip={chip}")).unwrap();
-            if kernel == "6.1" && chip.starts_with("gfx115") {
+            if kernel == "6.1" && chip.starts_with("gfx115")
+                || (kernel, chip) == ("6.12", "gfx1153")
+            {
                 assert_refused(Platform::new_sim(config), &["a later Linux"]);
                 continue;
             }
@@ -42,7 +40,10 @@ fn waves_always_have_trap_present_and_are_privileged_only_where_linux_turns_trap
     for (spec, wanted) in [
         ("chip=gfx1102", true),
         ("chip=gfx1103", true),
-        ("cus=4,chip=gfx1103", false),
+        // The graphics core decides, whatever the number of shader arrays.
+        ("cus=4,chip=gfx1103,gc=11.0.1", true),
+        ("chip=gfx1103,gc=11.0.4", false),
+        ("chip=gfx1152", false),
         ("chip=gfx1150", false),
         ("chip=gfx1151", false),
     ] {
@@ -87,7 +88,7 @@ fn a_supported_apu_is_the_default_only_without_a_supported_card() {
         platform.preferred()
     };
     assert_eq!(beside(|_| ()).unwrap(), Some(1));
-    assert_eq!(beside(|config| config.gpus[1].gfx_target_version = 120_001).unwrap(), Some(0));
+    assert_eq!(beside(|config| config.gpus[1].gfx_target_version = 100_100).unwrap(), Some(0));
     assert_refused(beside(|config| config.gpus[1].render_node = Access::Denied), &["denied"]);
 }
 

@@ -92,7 +92,7 @@ fn nodes_are_ordered_as_numbers() {
 #[test]
 fn f4_the_discrete_gpu_is_the_default_wherever_the_integrated_one_is_listed() {
     for (place, version, target) in
-        [(0, 100_306, "gfx1036"), (1, 110_502, "gfx1152"), (0, 90_012, "gfx90c")]
+        [(0, 100_103, "gfx1013"), (1, 90_002, "gfx902"), (0, 90_012, "gfx90c")]
     {
         let mut config = Config::from_spec("gpus=1").unwrap();
         config.gpus.insert(place, integrated_gpu(version));
@@ -139,9 +139,9 @@ fn f5_absent_denied_and_unsupported_differ_and_have_remedies() {
         ),
         (|config| config.gpus[0].hidden = true, Obstacle::Denied, "cgroup", "--device /dev/dri"),
         (
-            |config| config.gpus[0] = integrated_gpu(120_001),
+            |config| config.gpus[0] = integrated_gpu(90_012),
             Obstacle::Unsupported,
-            "gfx1201",
+            "gfx90c",
             "gfx1100",
         ),
     ];
@@ -157,7 +157,7 @@ fn f5_absent_denied_and_unsupported_differ_and_have_remedies() {
         assert_mentions(&cause, &[in_cause]);
         assert_mentions(&remedy, &[in_remedy]);
         // A GPU that is there but unusable is never a reason to fall back.
-        assert_refused(platform.preferred(), &[in_cause, in_remedy, "--device sim:0"]);
+        assert_refused(platform.preferred(), &[in_cause, in_remedy, "the device sim:0"]);
     }
 }
 
@@ -184,7 +184,7 @@ fn the_runtime_is_enabled_only_if_every_scheduler_that_it_commands_is_awake() {
     let cases: [Case; 4] = [
         (|_| (), true),
         (|other| *other = integrated_gpu(100_306), true),
-        (|other| other.gfx_target_version = 120_001, false),
+        (|other| other.gfx_target_version = 120_500, false),
         (|other| other.render_node = Access::Denied, false),
     ];
     for (change, wanted) in cases {

@@ -1,13 +1,13 @@
 //! The doctor stops at the right step, with the right remedy.
 
-use hcq::doctor::{Step, diagnose, facts};
+use hcq::doctor::{Event, Step, diagnose, diagnose_with, facts};
 use hcq::sim::{Access, Config};
 use hcq::{Memory, Platform};
 
 use crate::common::{CheckedPlatform, Rig, assert_mentions};
 use crate::discovery::{integrated_gpu, machine};
 
-const STEPS: [&str; 11] = [
+const STEPS: [&str; 22] = [
     "module",
     "device files",
     "groups",
@@ -19,6 +19,17 @@ const STEPS: [&str; 11] = [
     "signal",
     "copy",
     "dispatch",
+    "interrupt",
+    "two dispatches",
+    "indirect buffer",
+    "wait",
+    "timestamp",
+    "cache packets",
+    "kept registers",
+    "wait offload",
+    "trap handler",
+    "vram arguments",
+    "queue errors",
 ];
 
 fn names(steps: &[Step]) -> Vec<&str> {
@@ -80,8 +91,8 @@ fn the_system_is_checked_in_order() {
     assert_stops_at(&denied_in_docker, "groups", "denied", "--group-add");
     let hidden = machine(|config| config.gpus.iter_mut().for_each(|gpu| gpu.hidden = true));
     assert_stops_at(&hidden, "container", "cgroup", "--device /dev/dri");
-    let unsupported = machine(|config| config.gpus = vec![integrated_gpu(100_306)]);
-    assert_stops_at(&unsupported, "topology", "gfx1036", "gfx1100, gfx1101");
+    let unsupported = machine(|config| config.gpus = vec![integrated_gpu(90_012)]);
+    assert_stops_at(&unsupported, "topology", "gfx90c", "gfx1100, gfx1101");
 }
 
 #[test]
@@ -101,8 +112,8 @@ fn another_runtime_in_the_process_stops_the_open() {
     // The ioctl's name, arguments and errno are all there.
     for part in ["AMDKFD_IOC_ACQUIRE_VM", &format!("gpu_id: {gpu_id:x}"), "EBUSY"] {
         assert_stops_at(&platform, "open", part, "ROCm");
+        platform.expect_report("acquired through another file");
     }
-    platform.expect_report("acquired through another file");
 }
 
 #[test]
@@ -132,7 +143,7 @@ fn an_engine_that_does_not_answer_stops_the_signal_step() {
     assert_stops_at(rig.gpu.platform(), "signal", "finished 0 of 1 lists", "firmware");
 }
 
-/// The copy step is the first to make a queue after the four of the two steps before it.
+/// The two steps before the copy step make four queues.
 #[test]
 fn a_refused_staging_queue_stops_the_copy_step() {
     let (platform, mut queues) = (machine(|_| ()), 0);
@@ -164,4 +175,96 @@ fn known_trouble_of_a_gfx1151_is_mentioned() {
     for (spec, mes) in [("chip=gfx1151", "0x00000080"), ("kernel=6.12", "0x00000083")] {
         assert!(!topology(spec, mes).contains("update"));
     }
+}
+
+#[test]
+fn the_780m_s_reported_hangs_are_mentioned() {
+    let topology = diagnose(Rig::new("chip=gfx1103").gpu.platform(), None).remove(4);
+    assert_mentions(&topology.outcome.unwrap(), &["reported to hang under ROCm too"]);
+}
+
+#[test]
+fn each_step_is_announced_before_it_touches_the_gpu() {
+    let platform = machine(|_| ());
+    let (machine, mut told) = (platform.machine().unwrap(), Vec::new());
+    let steps = diagnose_with(&platform, None, |event| match event {
+        Event::Starting(name) => told.push((name, machine.counters().dispatches)),
+        Event::Finished(step) => assert_eq!(told.last().unwrap().0, step.name),
+        _ => unreachable!(),
+    });
+    assert_eq!((names(&steps), told.len()), (STEPS.to_vec(), STEPS.len()));
+    assert_eq!(told[10..12], [("dispatch", 0), ("interrupt", 1)]);
+}
+
+/// The GPU hangs on just one choice. The doctor must get as far as that choice's rung, and with the
+/// setting that it names, to the top.
+fn finds(rejected: &str, rung: &str, switch: Option<&str>) {
+    let examine = |switches| {
+        let config = Config::from_spec(&format!("gpus=1,reject={rejected}")).unwrap();
+        diagnose(&hcq::internal::sim_with_switches(config, switches).unwrap(), None)
+    };
+    let last = examine("").pop().unwrap();
+    assert_eq!(last.name, rung, "{last:?}");
+    let failure = last.outcome.unwrap_err();
+    assert_eq!(failure.setting, switch.map(|name| format!("HCQ_AMD={name}")));
+    let Some(switch) = switch else { return };
+    assert_mentions(&failure.remedy, &[&format!("HCQ_AMD={switch}")]);
+    let steps = examine(switch);
+    assert!(
+        steps.len() == STEPS.len() && steps.iter().all(|step| step.outcome.is_ok()),
+        "{steps:#?}"
+    );
+    let skipped: Vec<_> = steps.iter().filter(|step| step.skipped).map(|step| step.name).collect();
+    assert_eq!(skipped, [rung]);
+}
+
+#[test]
+fn each_rung_finds_the_gpu_that_rejects_just_its_choice() {
+    // Each case waits out a timeout, so they run side by side.
+    std::thread::scope(|scope| {
+        for (rejected, rung, switch) in [
+            ("interrupts", "interrupt", None),
+            ("indirect-buffer", "indirect buffer", None),
+            ("wait", "wait", None),
+            ("timestamp", "timestamp", None),
+            ("sdma-gcr", "cache packets", Some("no-sdma-gcr")),
+            ("kept-registers", "kept registers", Some("all-registers")),
+            ("offload", "wait offload", Some("no-offload")),
+            ("trap-present", "trap handler", Some("tinygrad-waves")),
+            ("dma-data", "vram arguments", Some("host-arguments")),
+            ("runtime-enable", "queue errors", Some("runtime-mode-0")),
+        ] {
+            scope.spawn(move || finds(rejected, rung, switch));
+        }
+    });
+}
+
+#[test]
+fn a_second_dispatch_that_hangs_stops_its_own_rung() {
+    assert_stops_at(
+        &machine(|config| config.hang_at_dispatch = Some(3)),
+        "two dispatches",
+        "timed out",
+        "dmesg",
+    );
+}
+
+#[test]
+fn interrupts_are_proven_on_every_linux() {
+    for kernel in ["6.1", "6.12"] {
+        let steps = diagnose(
+            &CheckedPlatform::new(Config::from_spec(&format!("kernel={kernel}")).unwrap()),
+            None,
+        );
+        assert!(
+            steps.len() == STEPS.len() && steps.iter().all(|step| step.outcome.is_ok()),
+            "{steps:#?}"
+        );
+    }
+}
+
+#[test]
+fn a_mistyped_switch_stops_the_open() {
+    let platform = hcq::internal::sim_with_switches(Config::default(), "plane").unwrap();
+    assert_stops_at(&platform, "open", "\"plane\" is neither plain nor", "");
 }

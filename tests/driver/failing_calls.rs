@@ -97,7 +97,8 @@ fn fail_one(call: &'static str, number: u32, errno: Errno) {
         // An allocation is tried again after reclaiming, and the others can be done without.
         Ok(()) if errno == Errno::ENOMEM => {}
         Ok(()) => {
-            let optional = ["RUNTIME_ENABLE", "WAIT_EVENTS", "open", "MADV_DOFORK"].contains(&call);
+            let optional =
+                ["RUNTIME_ENABLE", "WAIT_EVENTS", "open", "flush", "MADV_DOFORK"].contains(&call);
             assert!(releases || optional, "{case}");
         }
     }
@@ -116,18 +117,13 @@ fn fail_one(call: &'static str, number: u32, errno: Errno) {
 #[test]
 fn each_call_fails_in_turn_with_a_typed_error_and_no_leak() {
     // Counting descriptors and mappings needs a process without other tests.
-    const ALONE: &str = "HCQ_TEST_ALONE";
-    if std::env::var_os(ALONE).is_none() {
-        let mut command = std::process::Command::new(std::env::current_exe().unwrap());
-        let name = "failing_calls::each_call_fails_in_turn";
-        let output = command.arg(name).env(ALONE, "1").output().unwrap();
-        let text = String::from_utf8_lossy(&output.stdout);
-        return assert!(output.status.success() && text.contains("1 passed"), "{text}");
+    if crate::ran_alone("failing_calls::each_call_fails_in_turn") {
+        return;
     }
     let (result, tally, _) = attempt(|_, _| None);
     result.unwrap();
-    // Fourteen KFD ioctls, the DRM query, `open`, `mmap`, and the two kinds of advice.
-    assert_eq!(tally.len(), 19, "{tally:?}");
+    // Fourteen KFD ioctls, the DRM query, `open`, `flush`, `mmap`, and the two kinds of advice.
+    assert_eq!(tally.len(), 20, "{tally:?}");
     // Each buffer's addresses are reserved by an anonymous one, and host memory takes another.
     assert!(tally["mmap"] > tally["ALLOC_MEMORY_OF_GPU"], "{tally:?}");
     for (call, count) in tally {
@@ -142,7 +138,7 @@ fn each_call_fails_in_turn_with_a_typed_error_and_no_leak() {
 fn an_interrupted_ioctl_is_made_again() {
     let (result, _, left) = attempt(|name, number| {
         let errno = [None, Some(Errno::EINTR), Some(Errno::EAGAIN)][number as usize % 3];
-        let once = ["open", "mmap", "MADV_DONTFORK", "MADV_DOFORK", "FREE_MEMORY_OF_GPU"];
+        let once = ["open", "flush", "mmap", "MADV_DONTFORK", "MADV_DOFORK", "FREE_MEMORY_OF_GPU"];
         errno.filter(|_| !once.contains(&name))
     });
     result.unwrap();

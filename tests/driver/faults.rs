@@ -1,4 +1,4 @@
-//! Faults, resets, bad packets, hangs and forks.
+//! Faults, resets, bad packets, and hangs.
 
 use hcq::{Awaited, Error, Fault, Grid, List, Memory, Queue, QueueOptions};
 
@@ -311,36 +311,4 @@ fn a_timeout_shows_the_start_of_the_unfinished_indirect_buffer() {
         assert!(called.len() < 100 && called[called.len() - 1].contains(last), "{texts:#?}");
         gate.set(78).unwrap();
     }
-}
-
-#[test]
-fn a_forked_child_gets_errors_and_harms_nothing() {
-    let rig = Rig::new("");
-    let (number, signal) = (rig.buffer(Memory::Host, &[0f32]), rig.gpu.signal(0).unwrap());
-    let (mut queue, mut list) =
-        (rig.gpu.compute_queue().unwrap(), rig.add_one_at(number.address()));
-    run(&mut queue, &mut list);
-
-    let file = std::fs::File::open("Cargo.toml").unwrap();
-
-    // SAFETY: the child takes no lock that another thread can hold, and leaves by `_exit`.
-    let child = unsafe { libc::fork() };
-    if child == 0 {
-        let results = [
-            queue.submit(&mut list),
-            signal.set(1),
-            signal.wait(1, MOMENT),
-            number.write(0, &[9f32]),
-            number.write_from_file(0, &file, 0..4).map(drop),
-        ];
-        let refused = results.iter().all(|result| matches!(result, Err(Error::Forked)));
-        drop((queue, list, signal, number));
-        // SAFETY: it ends the child without running the test harness's code.
-        unsafe { libc::_exit(i32::from(!refused)) };
-    }
-    let mut status = -1;
-    // SAFETY: `status` is a valid place for the result.
-    assert_eq!((unsafe { libc::waitpid(child, &mut status, 0) }, status), (child, 0));
-    run(&mut queue, &mut list);
-    assert_eq!(number.to_vec::<f32>().unwrap(), [2.0]);
 }

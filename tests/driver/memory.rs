@@ -7,7 +7,7 @@ use std::sync::Arc;
 use hcq::{Error, Memory};
 use memmap2::MmapMut;
 
-use crate::common::{PATIENCE, Rig, assert_refused, run};
+use crate::common::{PATIENCE, Rig, assert_refused, eventually, run};
 
 #[test]
 fn buffers_of_every_size_are_aligned_and_apart() {
@@ -65,6 +65,8 @@ fn a_dropped_buffer_s_memory_is_free_once_its_work_has_signalled() {
         list.signal(&done, round).unwrap();
         queue.submit(&mut list).unwrap();
         done.wait(round, PATIENCE).unwrap();
+        // An allocation waits only briefly for the fence, and a busy host may hold the engine up.
+        eventually(|| format!("{queue:?}").contains(&format!("completed: {round}")));
     }
 }
 
@@ -171,7 +173,7 @@ fn f10_without_peer_access_sharing_says_why_and_host_memory_still_works() {
 
 /// A peer's writes reach VRAM through the HDP block, so its owner must flush that from then on.
 #[test]
-fn sharing_device_memory_adds_an_hdp_flush_to_recorded_lists() {
+fn sharing_device_memory_adds_an_hdp_flush_to_recorded_copy_lists() {
     let rig = Rig::new("");
     let buffer = rig.buffer(Memory::Device, &[0f32]);
     let (mut launch, mut fill) = (rig.add_one_at(buffer.address()), rig.gpu.copy_list());
@@ -187,7 +189,7 @@ fn sharing_device_memory_adds_an_hdp_flush_to_recorded_lists() {
     dwords();
     let [pm4, sdma] = dwords();
     buffer.share_with(&rig.peer()).unwrap();
-    assert_eq!(dwords(), [pm4 + 7, sdma + 6]);
+    assert_eq!(dwords(), [pm4, sdma + 6]);
 }
 
 #[test]

@@ -116,7 +116,9 @@ fn running_out_of_copy_queues_is_typed_and_passes() {
         let on = |engine| rig.gpu.copy_queue_with(QueueOptions::default().engine(engine));
         let mut queues: Vec<_> = (0..6).map(|_| on(1).unwrap()).collect();
         assert!(matches!(on(1), Err(Error::OutOfQueues(_))));
-        assert_refused(on(1), &["6 queues for all processes", "CREATE_QUEUE", "ENOMEM"]);
+        let complaint =
+            "no queue is free: each copy engine of sim:0 has 6 queues for all processes together";
+        assert_eq!(on(1).unwrap_err().to_string(), complaint);
         on(0).unwrap();
         queues.pop();
         on(1).unwrap();
@@ -212,11 +214,11 @@ fn f8_a_timeline_reaches_the_end_of_its_64_bits() {
 
 #[test]
 fn versions_of_a_patched_list_pin_a_bounded_amount_of_memory() {
-    let rig = Rig::new("");
+    let rig = Rig::with_switches("", "host-arguments");
     let (word, kernel) = (rig.buffer(Memory::Host, &[0u32]), rig.kernel("multiply_add"));
     let mut queue = rig.gpu.compute_queue_with(QueueOptions::default().timeout(MOMENT)).unwrap();
     let (signal, mut list) = (rig.gpu.signal(0).unwrap(), rig.gpu.compute_list());
-    // Empty launches, for an image of 4 MiB that takes no time to run.
+    // Empty launches, for a command buffer of 4 MiB that takes no time to run.
     for _ in 0..10_000 {
         // SAFETY: nothing runs.
         unsafe { list.exec_independent(&kernel, Grid::linear(0, 1), (&word, &word, 0u32, 0u32)) }
@@ -230,12 +232,75 @@ fn versions_of_a_patched_list_pin_a_bounded_amount_of_memory() {
     let stall = rig.machine.hold_engines();
     let accepted = (1..1000).take_while(|&value| submit(&mut queue, value).is_ok()).count();
     assert_eq!(accepted, 64);
+    // Trying again must not get round the bound.
+    assert!((0..3).all(|_| submit(&mut queue, 65).is_err()));
     drop(stall);
-    for value in 65..165 {
-        queue.synchronize(PATIENCE).unwrap();
-        assert_eq!(signal.value(), value - 1);
-        submit(&mut queue, value).unwrap();
-    }
     queue.synchronize(PATIENCE).unwrap();
-    assert!(rig.machine.counters().live_allocations - before <= 5);
+    assert_eq!(signal.value(), 64);
+    drop(list);
+    assert!(rig.machine.counters().live_allocations - before <= 1);
+}
+
+#[test]
+fn a_list_that_would_lower_a_timeline_is_refused_wherever_that_can_be_known() {
+    let rig = Rig::new("");
+    let (timeline, mut queue) = (rig.gpu.timeline(0).unwrap(), rig.gpu.copy_queue().unwrap());
+    let signalling = |values: &[u64]| {
+        let mut list = rig.gpu.copy_list();
+        values.iter().for_each(|&value| _ = list.signal(&timeline, value).unwrap());
+        list
+    };
+    let mut first = signalling(&[1]);
+    run(&mut queue, &mut first);
+    timeline.set(5).unwrap();
+    assert_refused(queue.submit(&mut first), &["signals 1", "at 5", "patch"]);
+    assert_refused(queue.submit(&mut signalling(&[7, 6])), &["signals 6", "at 7"]);
+
+    let stall = rig.machine.hold_engines();
+    queue.submit(&mut signalling(&[6, 9])).unwrap();
+    assert_refused(queue.submit(&mut signalling(&[8])), &["signals 8", "at 9"]);
+    // Another queue's signal may well run first, and a plain signal may be lowered.
+    let (mut patched, plain) = (rig.gpu.copy_list(), rig.gpu.signal(3).unwrap());
+    let slot = patched.signal(&timeline, 8).unwrap();
+    patched.patch_signal(slot, &plain, 1).unwrap();
+    queue.submit(&mut patched).unwrap();
+    drop(stall);
+    queue.synchronize(PATIENCE).unwrap();
+    assert_eq!((timeline.value(), plain.value()), (9, 1));
+}
+
+#[test]
+fn a_copy_engine_is_drained_only_between_transfers_that_overlap() {
+    let rig = Rig::with_switches("shuffle=1", "no-sdma-gcr");
+    let [a, b, c] = [1u32, 2, 3].map(|word| rig.buffer(Memory::Host, &[word; 100]));
+    let mut queue = rig.gpu.copy_queue().unwrap();
+    let mut drains = |list: &mut hcq::CopyList| {
+        let before = rig.machine.counters().sdma_drains;
+        run(&mut queue, list);
+        rig.machine.counters().sdma_drains - before
+    };
+    let mut list = rig.gpu.copy_list();
+    for word in (0..400).step_by(4) {
+        list.copy(&b.slice(word..word + 4).unwrap(), &a.slice(..4).unwrap()).unwrap();
+    }
+    let last = list.copy(&c, &a).unwrap();
+    assert_eq!(drains(&mut list), 0);
+    // Reading what was written, writing what was read, and writing twice.
+    for (to, from, wanted) in [(&c, &b, 1), (&a, &c, 1), (&b, &c, 1), (&c, &a, 0)] {
+        list.patch_copy(last, to, from).unwrap();
+        assert_eq!(drains(&mut list), wanted);
+    }
+
+    // Two imports of one page have different addresses.
+    let pages =
+        std::sync::Arc::new(memmap2::MmapRaw::from(memmap2::MmapMut::map_anon(4096).unwrap()));
+    let [one, other] = [0, 1].map(|_| {
+        let page = std::ptr::slice_from_raw_parts_mut(pages.as_mut_ptr(), 4096);
+        // SAFETY: each import keeps the page mapped, and no reference points into it.
+        unsafe { rig.gpu.import(std::ptr::NonNull::new(page).unwrap(), pages.clone()) }.unwrap()
+    });
+    list.clear();
+    list.fill(&one, 7).unwrap();
+    list.copy(&c, &other.slice(..400).unwrap()).unwrap();
+    assert_eq!((drains(&mut list), c.to_vec::<u32>().unwrap()), (1, vec![7; 100]));
 }

@@ -144,7 +144,11 @@ fn objects_of_other_devices() {
             );
             assert_refused(
                 rig.gpu.compute_list().exec(&kernel, grid, (&ours, &theirs)),
-                &["share_with"],
+                &[if other.platform() == rig.gpu.platform() {
+                    "share_with"
+                } else {
+                    "another platform"
+                }],
             );
         }
         assert_refused(list.timestamp(&rig.gpu.timestamp().unwrap()), &["timestamp belongs to"]);

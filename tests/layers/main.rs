@@ -54,7 +54,11 @@ const FORBIDDEN: &[(&[&str], &str, &str)] = &[(
 /// From where, to where, and why it is allowed.
 const EXCEPTIONS: &[(&str, &str, &str)] = &[
     ("error", "checkpoint::Error", "`hcq::Error` has a variant that wraps it"),
-    ("amd::os", "sim::Process", "the driver's system calls go to Linux or to a virtual process"),
+    (
+        "amd::kfd::os",
+        "sim::Process",
+        "the driver's system calls go to Linux or to a virtual process",
+    ),
 ];
 
 fn is_within(path: &[String], module: &str) -> bool {

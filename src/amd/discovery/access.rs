@@ -5,11 +5,12 @@ use std::path::Path;
 
 use nix::errno::Errno;
 
-use super::pci;
-use super::topology::NODES;
+use super::topology::{NODES, Node, Topology};
 use crate::amd::kfd::failure;
 use crate::amd::kfd::os::Os;
 use crate::error::{Error, Obstacle, Result};
+use crate::host::bus;
+use crate::info::{UnlistedGpu, Vendor};
 
 pub const KFD: &str = "/dev/kfd";
 const PASS_DEVICES: &str = "Start the container with `--device /dev/kfd --device /dev/dri`";
@@ -21,24 +22,52 @@ fn unavailable(obstacle: Obstacle, cause: impl Into<String>, remedy: impl Into<S
 /// Fails unless amdgpu and its KFD part are loaded. Returns the kernel's release.
 pub fn module(os: &dyn Os) -> Result<String> {
     let exists = |folder: &str| os.list_dir(Path::new(folder)).is_ok();
+    let release = os.read_text("/proc/sys/kernel/osrelease").unwrap_or_else(|_| "unknown".into());
     if exists(NODES) {
-        return Ok(os.read_text("/proc/sys/kernel/osrelease").unwrap_or_else(|_| "unknown".into()));
+        return Ok(release);
     }
-    let (cause, remedy) = match pci::amd_gpus(os).first() {
+    let gpus = bus::gpus(os, Vendor::Amd);
+    let is_taken = |gpu: &&UnlistedGpu| gpu.driver.as_ref().is_some_and(|name| name != "amdgpu");
+    let (cause, remedy) = match gpus.iter().find(|gpu| !is_taken(gpu)) {
+        None if !gpus.is_empty() => return Err(unlisted(&gpus[0])),
+        None if release.contains("WSL2") || os.group_of("/dev/dxg".as_ref()).is_ok() => (
+            "this is WSL2, where a GPU is behind /dev/dxg and there is no /dev/kfd".into(),
+            "hcq needs native Linux to drive an AMD GPU. The virtual GPU, sim:0, works here",
+        ),
         None => (
             "there is no AMD GPU on the PCI bus".into(),
-            "To try hcq without one, open the virtual GPU sim:0, as with --device sim:0",
+            "To try hcq without one, choose the virtual GPU, sim:0",
         ),
-        Some(_) if exists("/sys/module/amdgpu") => (
-            "the amdgpu module is loaded without KFD, its compute interface".into(),
+        Some(gpu) if exists("/sys/module/amdgpu") => (
+            format!("the amdgpu module is loaded without KFD, its compute interface; {gpu}"),
             "Run a kernel built with CONFIG_HSA_AMD, and look in `dmesg` for lines from kfd",
         ),
-        Some(address) => (
-            format!("the AMD GPU at {address} has no driver: the amdgpu module is not loaded"),
+        Some(gpu) => (
+            format!(
+                "the AMD GPU at {} has no driver: the amdgpu module is not loaded",
+                gpu.pci_address
+            ),
             "Run `sudo modprobe amdgpu`; if that fails, look for a blacklist or `nomodeset`",
         ),
     };
     Err(unavailable(Obstacle::Absent, cause, remedy))
+}
+
+/// Explains a card that is on the PCI bus, but not in KFD.
+pub fn unlisted(gpu: &UnlistedGpu) -> Error {
+    let remedy = match gpu.driver.as_deref() {
+        None | Some("amdgpu") => {
+            "Look in `dmesg` for why amdgpu or kfd skipped it; missing firmware is the usual cause"
+        }
+        Some(_) => "To use it here, take it from that driver and bind it to amdgpu",
+    };
+    unavailable(Obstacle::Absent, gpu.to_string(), remedy)
+}
+
+/// Why a GPU cannot be used, as far as that shows without acquiring it.
+pub fn problem(os: &dyn Os, node: &Node) -> Option<Error> {
+    let refusal = |path: &str| open(os, path).err();
+    node.chip().err().or_else(|| refusal(KFD)).or_else(|| refusal(&node.render_node()))
 }
 
 /// Fails if a device file is not there.
@@ -77,20 +106,30 @@ pub fn in_container(os: &dyn Os) -> bool {
 }
 
 /// Explains a topology that has no GPU for this process.
-pub fn no_gpu(os: &dyn Os, hidden: usize) -> Error {
+pub fn no_gpu(os: &dyn Os, topology: &Topology) -> Error {
     if let Err(error) = module(os) {
         error
-    } else if hidden > 0 {
+    } else if let Some(selection) =
+        topology.selection.as_ref().filter(|_| !topology.excluded.is_empty())
+    {
+        unavailable(
+            Obstacle::Denied,
+            format!("{selection} leaves this process no AMD GPU"),
+            "List a GPU there by its index, counted from 0, or ask the job scheduler for one",
+        )
+    } else if topology.hidden > 0 {
         unavailable(
             Obstacle::Denied,
             "a device cgroup hides every GPU from this process",
             format!("{PASS_DEVICES}, or ask the job scheduler for a GPU"),
         )
+    } else if let Some(gpu) = topology.unlisted(os).first() {
+        unlisted(gpu)
     } else {
         unavailable(
             Obstacle::Absent,
             "KFD lists no GPU",
-            "Look in `dmesg` for why amdgpu or kfd skipped it; missing firmware is the usual cause",
+            "Look in `lspci` and `dmesg` for the card",
         )
     }
 }

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use super::topology::Node;
 use crate::amd::kfd::os::Os;
 use crate::amd::kfd::since;
-use crate::host::pci::DEVICES;
+use crate::host::pci::{self, DEVICES};
+use crate::info::Link;
 
 /// The parameters of amdgpu that change how user queues and memory behave.
 const PARAMETERS: [&str; 8] = [
@@ -33,7 +34,47 @@ pub fn firmware(os: &dyn Os, node: &Node) -> Vec<(&'static str, u64)> {
 
 fn firmware_of(os: &dyn Os, node: &Node, engine: &str) -> Option<u64> {
     let path = format!("{DEVICES}/{}/fw_version/{engine}_fw_version", node.pci_address());
-    u64::from_str_radix(os.read_text(path).ok()?.strip_prefix("0x")?, 16).ok()
+    u64::from_str_radix(os.read_text(&path).ok()?.strip_prefix("0x")?, 16).ok()
+}
+
+/// The version of the GPU's graphics core, which tells apart dies of one target (K43).
+pub fn graphics_core(os: &dyn Os, node: &Node) -> Option<[u32; 3]> {
+    let folder = format!("{DEVICES}/{}/ip_discovery/die/0/GC/0", node.pci_address());
+    let read = |part| os.read_text(&format!("{folder}/{part}")).ok()?.parse().ok();
+    Some([read("major")?, read("minor")?, read("revision")?])
+}
+
+/// How much of the GPU's memory the BAR covers.
+pub fn bar_bytes(os: &dyn Os, node: &Node) -> Option<u64> {
+    let path = format!("{DEVICES}/{}/mem_info_vis_vram_total", node.pci_address());
+    os.read_text(&path).ok()?.parse().ok()
+}
+
+/// An APU has none: the link that sysfs shows for it is nominal (K41).
+pub fn link(os: &dyn Os, node: &Node) -> Option<Link> {
+    let is_apu = node.chip().is_ok_and(|chip| chip.integrated);
+    pci::link(&node.pci_address(), |path| os.read_text(&path).ok()).filter(|_| !is_apu)
+}
+
+/// Warns of a Linux that is known to mishandle this chip's memory (N1).
+pub fn outdated_linux(os: &dyn Os, node: &Node) -> Option<String> {
+    // AMD's own module has a version, and brings its fixes to whichever kernel it is built for.
+    if os.read_text("/sys/module/amdgpu/version").is_ok() {
+        return None;
+    }
+    let oldest = node.chip().ok()?.generation.compute.as_ref()?.oldest_linux;
+    let release = os.read_text("/proc/sys/kernel/osrelease").ok()?;
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|part| part.parse().ok());
+    let running: [u32; 3] =
+        [numbers.next()??, numbers.next()??, numbers.next().flatten().unwrap_or(0)];
+    let needed @ [major, minor, patch] = *oldest.iter().find(|fixed| running[..2] <= fixed[..2])?;
+    (running < needed).then(|| {
+        format!(
+            "Linux {release} may cache host memory on a {}, so that waits hang and results are \
+             stale: update to {major}.{minor}.{patch} or later",
+            node.target()
+        )
+    })
 }
 
 /// Known faults of this chip with this kernel or firmware, which a short test may not run into.
@@ -55,13 +96,14 @@ pub fn cautions(
     let silent = kfd_minor
         .filter(|&minor| minor < since::FAULT_EVENTS)
         .map(|_| "this kernel shows the GPU's page faults only in `dmesg`: update Linux".into());
-    firmware.into_iter().chain(kernel).chain(silent)
+    let known = chip.and_then(|chip| chip.caution).map(String::from);
+    [firmware, kernel, outdated_linux(os, node), silent, known].into_iter().flatten()
 }
 
 pub fn gather(os: &dyn Os, node: Option<&Node>) -> BTreeMap<String, String> {
     let mut facts = BTreeMap::new();
     let mut add = |name: String, path: String| {
-        facts.extend(os.read_text(path).ok().map(|text| (name, text)));
+        facts.extend(os.read_text(&path).ok().map(|text| (name, text)));
     };
     add("kernel".into(), "/proc/sys/kernel/osrelease".into());
     // Only a module built apart from the kernel has a version.

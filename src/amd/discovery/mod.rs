@@ -4,7 +4,9 @@
 
 pub mod access;
 pub mod chip;
+pub mod choice;
 pub mod facts;
 pub mod generation;
-pub mod pci;
+pub mod links;
 pub mod topology;
+pub mod visibility;

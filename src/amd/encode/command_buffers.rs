@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::upload::Upload;
 use crate::amd::gpu::Gpu;
 use crate::amd::memory::command_memory::CommandMemory;
 use crate::backend::Hold;
@@ -15,15 +16,17 @@ use crate::error::Result;
 /// How many of the oldest buffers are checked for being idle. Buffers finish in the order of their
 /// submission, unless they went to different queues.
 const OLDEST_TRIED: usize = 4;
-/// Once a list's buffers take more than this, each reuse frees one that is idle.
+/// A list keeps this much in buffers even if it does not need them all.
 const KEPT_BYTES: usize = 16 << 20;
+/// Beyond that, it keeps as many as it needed at once in about this many submissions.
+const SUBMISSIONS_REMEMBERED: usize = 256;
 
 /// Which state of a list a buffer holds.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Version {
     /// Counts the changes that move commands.
     pub layout: u64,
-    /// Counts the patches that leave every command where it is.
+    /// The number of the last patch. A patch leaves every command where it is.
     pub patch: u64,
 }
 
@@ -34,12 +37,16 @@ pub struct CommandBuffer {
     pub version: Version,
     /// Whether the GPU's directory of indirect buffers has it.
     pub is_listed: bool,
+    /// Whether the kernels of that version read their arguments from VRAM.
+    pub uses_vram: bool,
+    pub upload: Upload,
 }
 
 impl CommandBuffer {
+    /// What a buffer's `hold` is.
     #[inline]
-    pub fn memory(&self) -> &CommandMemory {
-        self.hold.downcast_ref().expect("a command buffer holds command memory")
+    pub fn memory(hold: &Hold) -> &CommandMemory {
+        hold.downcast_ref().expect("a command buffer holds command memory")
     }
 
     fn is_idle(&self) -> bool {
@@ -47,25 +54,35 @@ impl CommandBuffer {
     }
 }
 
-/// One list's buffers, from the oldest to the most recently written.
+/// One list's buffers.
 #[derive(Default)]
-pub struct CommandBuffers(VecDeque<CommandBuffer>);
+pub struct CommandBuffers {
+    /// From the oldest to the most recently written.
+    all: VecDeque<CommandBuffer>,
+    /// How many buffers were taken since the last trim, and the most that were busy at such a time.
+    taken: usize,
+    most_busy: usize,
+}
 
 impl CommandBuffers {
     pub fn newest(&self) -> Option<&CommandBuffer> {
-        self.0.back()
+        self.all.back()
+    }
+
+    pub fn newest_mut(&mut self) -> Option<&mut CommandBuffer> {
+        self.all.back_mut()
     }
 
     pub fn push(&mut self, buffer: CommandBuffer) {
-        self.0.push_back(buffer);
+        self.all.push_back(buffer);
     }
 
     /// Takes out a buffer of at least `len` bytes that no queue holds, or makes one.
     pub fn take_idle(&mut self, gpu: &Gpu, len: usize) -> Result<CommandBuffer> {
-        let buffers = &mut self.0;
-        if buffers.len() > OLDEST_TRIED.max(KEPT_BYTES / len) && buffers[0].is_idle() {
-            buffers.pop_front();
+        if self.all.len() * len > KEPT_BYTES {
+            self.trim(len);
         }
+        let buffers = &mut self.all;
         // The newest is tried first, since it is the likeliest to be in the host's cache.
         let newest = buffers.len().checked_sub(1);
         let mut candidates = newest.into_iter().chain((0..buffers.len()).take(OLDEST_TRIED));
@@ -76,8 +93,26 @@ impl CommandBuffers {
             return Ok(buffer);
         }
         // It gets room to grow, since a list that is recorded again and again varies in length.
-        let block = gpu.control.take(len.next_power_of_two())?;
+        let block = gpu
+            .control
+            .take(len.next_power_of_two())
+            .map_err(|error| error.asked_for(len).needed_for("a list's commands"))?;
         let (len, hold) = (block.len, Arc::new(CommandMemory::new(block)));
-        Ok(CommandBuffer { hold, len, version: Version::default(), is_listed: false })
+        let (version, upload) = Default::default();
+        Ok(CommandBuffer { hold, len, version, is_listed: false, uses_vram: false, upload })
+    }
+
+    /// Now and then frees the buffers that a past burst of submissions has left over. Freeing each
+    /// as soon as it is idle would have a list with many versions in flight allocate all the time.
+    fn trim(&mut self, len: usize) {
+        let busy = self.all.len() - self.all.partition_point(CommandBuffer::is_idle);
+        self.most_busy = self.most_busy.max(busy);
+        self.taken += 1;
+        if self.taken >= SUBMISSIONS_REMEMBERED.max(2 * self.most_busy) {
+            let kept = (self.most_busy + 1).max(KEPT_BYTES / len);
+            // A buffer that is still busy lives on with the queue that holds it.
+            self.all.drain(..self.all.len().saturating_sub(kept));
+            (self.taken, self.most_busy) = (0, 0);
+        }
     }
 }

@@ -3,153 +3,285 @@
 //! The list's words live in ordinary memory. For a submission, its kernel arguments are written to
 //! a [command buffer](super::command_buffers), and so are its words if they are many. After a
 //! patch, only the patched commands are written again.
+//!
+//! A command buffer has up to three parts: the arguments, the list's words, and the packets that
+//! [upload](super::upload) the arguments to VRAM.
 
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 
 use super::command_buffers::{CommandBuffer, CommandBuffers, Version};
 use super::log_packets;
+use super::patch_log::PatchLog;
 use super::pm4_words::{PIECE_WORDS, Pm4Words, kernel_of};
+use super::upload::Upload;
+use crate::amd::discovery::generation::Compute;
 use crate::amd::gpu::Gpu;
+use crate::amd::memory::command_memory::Blocks;
 use crate::amd::packets::RingFormat;
-use crate::amd::packets::pm4::{self, Release};
+use crate::amd::packets::pm4::{self, Release, ScratchRegisters};
 use crate::backend::recording::{Command, Recording};
-use crate::backend::{Encoder, Hold};
+use crate::backend::switches::Switches;
+use crate::backend::{Encoder, Fence, Hold};
 use crate::error::Result;
 
 /// A list up to this long is copied into the ring, which saves the engine a fetch over PCIe.
 const MAX_INLINE_WORDS: usize = 256;
+/// The same for the packets that upload its arguments.
+const MAX_INLINE_UPLOAD_WORDS: usize = 128;
+/// A whole number of those packets, which also keeps the next indirect buffer aligned.
+const UPLOAD_PIECE_WORDS: usize = pm4::DMA_WORDS << 16;
 const INDIRECT_ALIGNMENT: usize = 256;
+/// Up to this many launches read their arguments from host memory, because an upload would take
+/// about as long as it saves them.
+const MOST_LAUNCHES_FROM_HOST: u32 = 8;
 
 pub struct ComputeEncoder {
     gpu: Arc<Gpu>,
-    stream: Pm4Words,
-    /// Whether `stream` must be encoded afresh.
+    list: Pm4Words,
+    /// Whether `list` must be encoded afresh.
     outdated: bool,
-    version: Version,
-    /// The commands that have been patched since the layout last changed, in order.
-    patched: Vec<usize>,
+    /// Counts the changes that move commands.
+    layout: u64,
+    /// The patches since the last such change.
+    patches: PatchLog,
     buffers: CommandBuffers,
-    /// The packets that call the current buffer's indirect buffers.
+    /// The packets that call the newest buffer's copy of the words.
     calls: Vec<u32>,
-    /// The size of the buffer that the last `prepare` wrote, or 0 if it wrote none.
-    pub fresh_bytes: usize,
+    /// Whether a long list reads its arguments from VRAM. On an APU that is no nearer.
+    may_use_vram: bool,
 }
 
 impl ComputeEncoder {
-    pub fn new(gpu: &Arc<Gpu>) -> Self {
-        let mut encoder = Self {
+    pub fn new(gpu: &Arc<Gpu>, compute: &'static Compute, switches: Switches) -> Self {
+        Self {
             gpu: gpu.clone(),
-            stream: Pm4Words::new(&gpu.chip.generation.compute),
+            list: Pm4Words::new(compute, switches),
             outdated: false,
-            version: Version::default(),
-            patched: Vec::new(),
+            layout: 1,
+            patches: PatchLog::default(),
             buffers: CommandBuffers::default(),
             calls: Vec::new(),
-            fresh_bytes: 0,
-        };
-        encoder.clear();
-        encoder
-    }
-
-    /// What goes in the ring.
-    pub fn ring_words(&self) -> &[u32] {
-        if self.is_inline() { &self.stream.words } else { &self.calls }
+            may_use_vram: !gpu.chip.integrated && !switches.contains(Switches::HOST_ARGUMENTS),
+        }
     }
 
     /// The scratch that a wave needs, or `None` if the list launches nothing.
     pub fn scratch_bytes(&self) -> Option<u32> {
-        (self.stream.state.dispatches > 0).then_some(self.stream.state.scratch_bytes)
+        (self.list.state.dispatches > 0).then_some(self.list.state.scratch_bytes)
+    }
+
+    /// Tells it where the queue's scratch is. Only a list that sends every register with each launch
+    /// depends on that.
+    #[inline]
+    pub fn use_scratch(&mut self, scratch: ScratchRegisters) {
+        self.outdated |= self.list.set_scratch(scratch);
+    }
+
+    /// Encodes the list afresh if that is due. Returns the size of the command buffer that a
+    /// submission to `queue` must write, or 0 if the newest one will do.
+    #[inline]
+    pub fn bytes_to_write(&mut self, recording: &Recording, queue: &dyn Fence) -> usize {
+        if self.outdated {
+            self.encode_afresh(recording);
+        }
+        let version = self.version();
+        let will_do = |buffer: &mut CommandBuffer| {
+            buffer.version == version && !buffer.upload.would_race_on(queue)
+        };
+        if self.buffers.newest_mut().is_some_and(will_do) { 0 } else { self.buffer_bytes() }
+    }
+
+    /// Writes this version of the list to a command buffer that no queue is using.
+    pub fn write_buffer(&mut self, recording: &Recording) -> Result<()> {
+        let mut buffer = self.buffers.take_idle(&self.gpu, self.buffer_bytes())?;
+        // The thread that let go of the buffer had seen the GPU finish with it. This orders our
+        // writes after that.
+        fence(Ordering::Acquire);
+        self.write_to(recording, &mut buffer);
+        buffer.version = self.version();
+        if !self.is_inline() && !std::mem::replace(&mut buffer.is_listed, true) {
+            self.gpu.indirect_buffers.add(&buffer.hold);
+        }
+        self.buffers.push(buffer);
+        Ok(())
+    }
+
+    /// Appends the packets that bring the arguments in VRAM up to date, if they are not.
+    #[inline]
+    pub fn encode_upload(&mut self, words: &mut Vec<u32>) {
+        if self.wants_vram() {
+            self.encode_upload_of_newest(words);
+        }
+    }
+
+    /// What goes in the ring after those.
+    pub fn ring_words(&self) -> &[u32] {
+        if self.is_inline() { &self.list.words } else { &self.calls }
     }
 
     /// The cache operations that must follow the list, if a kernel comes after its last signal.
     pub fn final_release(&self) -> Release {
-        if self.stream.state.unreleased { self.stream.compute.release } else { Release::empty() }
+        if self.list.state.unreleased { self.list.compute.release } else { Release::empty() }
+    }
+
+    /// Notes that the list is `queue`'s latest submission.
+    #[inline]
+    pub fn submitted(&mut self, queue: &Arc<impl Fence + 'static>) {
+        if self.wants_vram()
+            && let Some(buffer) = self.buffers.newest_mut()
+        {
+            buffer.upload.submitted(queue);
+        }
+    }
+
+    fn version(&self) -> Version {
+        Version { layout: self.layout, patch: self.patches.latest() }
     }
 
     fn is_inline(&self) -> bool {
-        self.stream.words.len() <= MAX_INLINE_WORDS
+        self.list.words.len() <= MAX_INLINE_WORDS
     }
 
-    fn indirect_offset(&self) -> usize {
-        self.stream.state.argument_bytes.next_multiple_of(INDIRECT_ALIGNMENT)
+    fn wants_vram(&self) -> bool {
+        let state = &self.list.state;
+        state.dispatches > MOST_LAUNCHES_FROM_HOST && state.argument_bytes > 0 && self.may_use_vram
+    }
+
+    fn words_offset(&self) -> usize {
+        self.list.state.argument_bytes.next_multiple_of(INDIRECT_ALIGNMENT)
+    }
+
+    fn upload_offset(&self) -> usize {
+        let words = if self.is_inline() { 0 } else { size_of_val(&*self.list.words) };
+        self.words_offset() + words.next_multiple_of(INDIRECT_ALIGNMENT)
     }
 
     fn buffer_bytes(&self) -> usize {
-        if self.is_inline() {
-            self.stream.state.argument_bytes
+        let argument_bytes = self.list.state.argument_bytes;
+        if self.wants_vram() {
+            self.upload_offset() + Upload::most_words(argument_bytes) * size_of::<u32>()
+        } else if self.is_inline() {
+            argument_bytes
         } else {
-            self.indirect_offset() + size_of_val(&*self.stream.words)
+            self.upload_offset()
         }
     }
 
+    #[inline]
     fn change_layout(&mut self) {
-        self.version.layout += 1;
-        self.patched.clear();
+        self.layout += 1;
+        self.patches.clear();
     }
 
+    #[cold]
     fn encode_afresh(&mut self, recording: &Recording) {
         self.clear();
         for command in &recording.commands {
-            self.stream.push(recording, command, &self.gpu.monitor.events);
+            self.list.push(recording, command, &self.gpu.monitor.events);
         }
     }
 
-    /// Brings an idle buffer up to date.
-    fn write_buffer(&mut self, recording: &Recording, buffer: &mut CommandBuffer) {
-        // Whoever let go of it had seen its work end.
-        fence(Ordering::Acquire);
-        let mut block = buffer.memory().host();
-        let address = block.address();
-        // SAFETY: no queue holds the block, and `prepare` has ruled out a forked child.
-        let bytes = unsafe { block.bytes_mut() };
-        let offset = self.indirect_offset();
+    fn write_to(&mut self, recording: &Recording, buffer: &mut CommandBuffer) {
+        let (is_inline, offset) = (self.is_inline(), self.words_offset());
+        let argument_bytes = self.list.state.argument_bytes;
+        let is_new_layout = buffer.version.layout != self.layout;
+        let Blocks { host, vram } = &mut *CommandBuffer::memory(&buffer.hold).blocks();
+        if is_new_layout {
+            if self.wants_vram() && vram.as_ref().is_none_or(|block| block.len < argument_bytes) {
+                *vram = None;
+                // When VRAM is full the list still runs, only more slowly.
+                *vram = self.gpu.arguments.take(argument_bytes.next_power_of_two()).ok();
+            }
+            buffer.uses_vram = self.wants_vram() && vram.is_some();
+        }
+        let address = host.address();
+        let arguments =
+            vram.as_ref().filter(|_| buffer.uses_vram).map_or(address, |block| block.address());
+        // SAFETY: no queue holds the block, and the queue that calls this has ruled out a forked
+        // child.
+        let bytes = unsafe { host.bytes_mut() };
 
         // An inline list's words must all point into this buffer, whichever they pointed into
         // before.
-        if self.is_inline() || buffer.version.layout != self.version.layout {
-            for index in 0..self.stream.placed.len() {
-                bind(&mut self.stream, recording, index, bytes, address);
+        if is_inline || is_new_layout {
+            for index in 0..self.list.placed.len() {
+                bind(&mut self.list, recording, index, bytes, arguments);
             }
-            if !self.is_inline() {
-                copy_words(&mut bytes[offset..], &self.stream.words);
+            if !is_inline {
+                copy_words(&mut bytes[offset..], &self.list.words);
             }
         } else {
-            for &index in &self.patched {
-                bind(&mut self.stream, recording, index, bytes, address);
-                let words = self.stream.placed[index].words.clone();
-                copy_words(&mut bytes[offset + words.start * 4..], &self.stream.words[words]);
+            for index in self.patches.since(buffer.version.patch) {
+                bind(&mut self.list, recording, index, bytes, arguments);
+                let words = self.list.placed[index].words.clone();
+                copy_words(&mut bytes[offset + words.start * 4..], &self.list.words[words]);
             }
         }
 
-        self.calls.clear();
-        if !self.is_inline() {
-            let len = size_of_val(&*self.stream.words);
-            let words = bytemuck::cast_slice(&bytes[offset..][..len]);
-            log_packets("indirect buffer", RingFormat::Pm4, words);
-            for (piece, words) in words.chunks(PIECE_WORDS).enumerate() {
-                let start = address + (offset + piece * PIECE_WORDS * 4) as u64;
-                self.calls.extend_from_slice(&pm4::indirect_buffer(start, words.len()));
-            }
+        if !buffer.uses_vram {
+            buffer.upload = Upload::default();
+        } else if is_new_layout || buffer.upload.is_pending() {
+            // The buffer is idle, so an upload that is still pending was cancelled.
+            buffer.upload.mark_all_stale(argument_bytes);
+        } else {
+            let blocks = self
+                .patches
+                .since(buffer.version.patch)
+                .map(|index| self.list.placed[index].block.clone());
+            blocks
+                .filter(|block| !block.is_empty())
+                .for_each(|block| buffer.upload.mark_stale(block));
         }
-        drop(block);
-        buffer.version = self.version;
-        if !self.is_inline() && !std::mem::replace(&mut buffer.is_listed, true) {
-            self.gpu.indirect_buffers.add(&buffer.hold);
+
+        self.calls.clear();
+        if !is_inline {
+            let words = bytemuck::cast_slice(&bytes[offset..][..size_of_val(&*self.list.words)]);
+            call(words, address + offset as u64, PIECE_WORDS, &mut self.calls);
+        }
+    }
+
+    fn encode_upload_of_newest(&mut self, words: &mut Vec<u32>) {
+        let (offset, start) = (self.upload_offset(), words.len());
+        let Some(buffer) = self.buffers.newest_mut() else { return };
+        let Blocks { host, vram: Some(vram) } = &mut *CommandBuffer::memory(&buffer.hold).blocks()
+        else {
+            return;
+        };
+        let address = host.address();
+        buffer.upload.encode(address, vram.address(), words);
+        let len = words.len() - start;
+        if len > MAX_INLINE_UPLOAD_WORDS {
+            // SAFETY: something is stale, so this version has not been submitted and no queue holds
+            // the block. The queue that calls this has ruled out a forked child.
+            let bytes = &mut unsafe { host.bytes_mut() }[offset..][..len * size_of::<u32>()];
+            copy_words(bytes, &words[start..]);
+            words.truncate(start);
+            call(bytemuck::cast_slice(bytes), address + offset as u64, UPLOAD_PIECE_WORDS, words);
         }
     }
 }
 
-/// If a command is a dispatch, writes its arguments to an buffer and points its registers there.
+/// Appends the packets that run `words`, which the GPU finds at `address`, as indirect buffers.
+fn call(words: &[u32], address: u64, piece_words: usize, calls: &mut Vec<u32>) {
+    log_packets("indirect buffer", RingFormat::Pm4, words);
+    for (piece, words) in words.chunks(piece_words).enumerate() {
+        let start = address + (piece * piece_words * size_of::<u32>()) as u64;
+        calls.extend_from_slice(&pm4::indirect_buffer(start, words.len()));
+    }
+}
+
+/// If a command is a launch, writes its arguments to `buffer`, and points its registers to where
+/// the kernel will find them. That is the same offset from `base`.
 #[inline]
-fn bind(stream: &mut Pm4Words, recording: &Recording, index: usize, buffer: &mut [u8], base: u64) {
+fn bind(list: &mut Pm4Words, recording: &Recording, index: usize, buffer: &mut [u8], base: u64) {
     let Command::Dispatch(dispatch) = &recording.commands[index] else { return };
-    let (kernel, placed) = (kernel_of(recording, dispatch), &stream.placed[index]);
+    let (kernel, placed) = (kernel_of(recording, dispatch), &list.placed[index]);
     let address = base + placed.block.start as u64;
     let explicit = recording.span(dispatch.args);
     kernel.block.write(&mut buffer[placed.block.clone()], address, explicit, &dispatch.grid);
     let user_data = kernel.user_data(address, explicit.len(), placed.dispatch_id);
-    let registers = &mut stream.words[placed.user_data.clone()];
+    let registers = &mut list.words[placed.user_data.clone()];
     registers.copy_from_slice(&user_data.all()[..placed.user_data.len()]);
 }
 
@@ -160,42 +292,23 @@ fn copy_words(to: &mut [u8], words: &[u32]) {
 impl Encoder for ComputeEncoder {
     fn append(&mut self, recording: &Recording) {
         if let Some(command) = recording.commands.last() {
-            self.stream.push(recording, command, &self.gpu.monitor.events);
+            self.list.push(recording, command, &self.gpu.monitor.events);
             self.change_layout();
         }
     }
 
     fn update(&mut self, recording: &Recording, index: usize, before: &Command) {
-        self.outdated |= !self.stream.overwrite(recording, index, before, &self.gpu.monitor.events);
+        self.outdated |= !self.list.overwrite(recording, index, before, &self.gpu.monitor.events);
+        // Of an inline list, the command buffer has only the arguments.
         if !self.is_inline() || matches!(before, Command::Dispatch(_)) {
-            self.version.patch += 1;
-            if let Err(position) = self.patched.binary_search(&index) {
-                self.patched.insert(position, index);
-            }
+            self.patches.add(index);
         }
     }
 
     fn clear(&mut self) {
-        self.stream.clear(self.gpu.written_by_peers.load(Ordering::Acquire));
+        self.list.clear();
         self.outdated = false;
         self.change_layout();
-    }
-
-    fn prepare(&mut self, recording: &Recording) -> Result<()> {
-        self.gpu.health.check()?;
-        let flush_hdp = self.gpu.written_by_peers.load(Ordering::Acquire);
-        if self.outdated || self.stream.state.flush_hdp != flush_hdp {
-            self.encode_afresh(recording);
-        }
-        let len = self.buffer_bytes();
-        self.fresh_bytes = 0;
-        if len > 0 && self.buffers.newest().is_none_or(|buffer| buffer.version != self.version) {
-            let mut buffer = self.buffers.take_idle(&self.gpu, len)?;
-            self.write_buffer(recording, &mut buffer);
-            self.fresh_bytes = buffer.len;
-            self.buffers.push(buffer);
-        }
-        Ok(())
     }
 
     fn memory(&self) -> Option<&Hold> {

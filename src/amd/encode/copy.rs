@@ -4,41 +4,67 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use super::overlap::Overlap;
 use crate::amd::gpu::Gpu;
-use crate::amd::packets::sdma;
+use crate::amd::packets::{Caches, sdma};
 use crate::backend::recording::{Command, Recording};
+use crate::backend::switches::Switches;
 use crate::backend::{Encoder, Hold};
-use crate::error::Result;
 
 pub struct CopyEncoder {
     gpu: Arc<Gpu>,
     words: Vec<u32>,
-    /// Ends a run of transfers: lets them finish, and then writes the caches back (S11).
-    end_of_transfers: [u32; 6],
-    /// Where each command's own packets are, apart from what orders it.
+    /// The cache operations before a run of transfers, if any are sent (S11).
+    before_transfers: Option<Caches>,
+    /// What then ends the run: it lets the transfers finish, and writes the caches back.
+    after_transfers: Option<[u32; 6]>,
+    /// Where each command's own packets are, without those that order it after the others.
     placed: Vec<Range<usize>>,
-    /// Where the words can be cut without cutting a packet (S13). They rise.
+    /// The ends of packets, in order. A long list is cut only there (S13).
     breaks: Vec<usize>,
-    /// Whether the last command was a transfer.
+    /// The number of copies and fills.
+    transfers: usize,
+    /// Whether the last command was one.
     transferring: bool,
+    overlap: Overlap,
     flush_hdp: bool,
     /// Whether the words must be encoded afresh.
     outdated: bool,
 }
 
 impl CopyEncoder {
-    pub fn new(gpu: &Arc<Gpu>) -> Self {
-        let [_, after] = gpu.chip.generation.sdma.cache_control;
-        let [a, b, c, d, e] = sdma::cache_control(after);
+    pub fn new(gpu: &Arc<Gpu>, switches: Switches) -> Self {
+        let engine = &gpu.chip.generation.sdma;
+        let is_off =
+            switches.contains(Switches::NO_SDMA_GCR) && engine.proven_without_cache_control;
+        let cache_control = engine.cache_control.filter(|_| !is_off);
+        let end_run = |[_, after]: [Caches; 2]| {
+            let [a, b, c, d, e] = sdma::cache_control(after);
+            [sdma::NOP, a, b, c, d, e]
+        };
         Self {
-            end_of_transfers: [sdma::NOP, a, b, c, d, e],
             gpu: gpu.clone(),
             words: Vec::new(),
+            before_transfers: cache_control.map(|[before, _]| before),
+            after_transfers: cache_control.map(end_run),
             placed: Vec::new(),
             breaks: Vec::new(),
+            transfers: 0,
             transferring: false,
+            overlap: Overlap::default(),
             flush_hdp: gpu.written_by_peers.load(Ordering::Acquire),
             outdated: false,
+        }
+    }
+
+    /// Encodes the list afresh if that is due.
+    #[inline]
+    pub fn refresh(&mut self, recording: &Recording) {
+        if self.outdated || self.flush_hdp != self.gpu.written_by_peers.load(Ordering::Acquire) {
+            self.clear();
+            for command in &recording.commands {
+                self.push(recording, command);
+            }
         }
     }
 
@@ -48,7 +74,7 @@ impl CopyEncoder {
 
     /// What must come between the words and the queue's fence.
     pub fn ending(&self) -> &[u32] {
-        if self.transferring { &self.end_of_transfers } else { &[] }
+        self.after_transfers.as_ref().filter(|_| self.transferring).map_or(&[], |ending| ending)
     }
 
     /// The words in runs of whole packets, each of at most `most` words.
@@ -62,23 +88,37 @@ impl CopyEncoder {
     }
 
     fn push(&mut self, recording: &Recording, command: &Command) {
-        let transfer =
-            matches!(command, Command::Copy { .. } | Command::CopyRows(_) | Command::Fill { .. });
-        match (self.transferring, transfer) {
-            (false, true) => {
-                if self.flush_hdp {
-                    self.emit(&sdma::hdp_flush());
-                }
-                self.emit(&sdma::cache_control(self.gpu.chip.generation.sdma.cache_control[0]));
+        let is_transfer = is_transfer(command);
+        if is_transfer {
+            if !self.transferring {
+                self.begin_transfers();
             }
-            (true, true) => self.emit(&[sdma::NOP]),
-            (true, false) => self.emit(&{ self.end_of_transfers }),
-            (false, false) => {}
+            if self.overlap.add(command) {
+                self.emit(&[sdma::NOP]);
+            }
+            self.transfers += 1;
+        } else if self.transferring {
+            match self.after_transfers {
+                Some(ending) => self.emit(&ending),
+                // A fence waits for earlier transfers by itself (S5).
+                None if matches!(command, Command::Signal(..)) => {}
+                None => self.emit(&[sdma::NOP]),
+            }
         }
-        self.transferring = transfer;
+        self.transferring = is_transfer;
         let start = self.words.len();
         self.emit_own_packets(recording, command);
         self.placed.push(start..self.words.len());
+    }
+
+    fn begin_transfers(&mut self) {
+        self.overlap.clear();
+        if self.flush_hdp {
+            self.emit(&sdma::hdp_flush());
+        }
+        if let Some(caches) = self.before_transfers {
+            self.emit(&sdma::cache_control(caches));
+        }
     }
 
     fn emit_own_packets(&mut self, recording: &Recording, command: &Command) {
@@ -92,11 +132,17 @@ impl CopyEncoder {
             // The rows do not overlap, so no NOP has to keep their packets apart.
             Command::CopyRows(rows) => {
                 for (to, from) in rows.addresses() {
-                    let row = Command::Copy { to, from, len: rows.len, within_host: false };
+                    let row = Command::Copy {
+                        to,
+                        from,
+                        len: rows.len,
+                        within_host: false,
+                        imported: [false; 2],
+                    };
                     self.emit_own_packets(recording, &row);
                 }
             }
-            Command::Fill { to, len, pattern } => {
+            Command::Fill { to, len, pattern, .. } => {
                 for (offset, len) in split(len, sdma::MAX_FILL_BYTES) {
                     self.emit(&sdma::fill(to + offset, len, pattern));
                 }
@@ -128,6 +174,10 @@ impl CopyEncoder {
     }
 }
 
+fn is_transfer(command: &Command) -> bool {
+    matches!(command, Command::Copy { .. } | Command::CopyRows(_) | Command::Fill { .. })
+}
+
 /// The offsets and lengths of the packets for `len` bytes. There is none for no bytes (S2).
 fn split(len: usize, most: usize) -> impl Iterator<Item = (u64, usize)> {
     (0..len).step_by(most).map(move |offset| (offset as u64, most.min(len - offset)))
@@ -140,10 +190,19 @@ impl Encoder for CopyEncoder {
         }
     }
 
-    fn update(&mut self, recording: &Recording, index: usize, _before: &Command) {
+    fn update(&mut self, recording: &Recording, index: usize, before: &Command) {
+        // Other addresses can change which transfers overlap.
+        if self.outdated || is_transfer(before) && self.transfers > 1 {
+            self.outdated = true;
+            return;
+        }
         let (place, end, breaks) =
             (self.placed[index].clone(), self.words.len(), self.breaks.len());
         self.emit_own_packets(recording, &recording.commands[index]);
+        if is_transfer(before) {
+            // A transfer that is recorded later must be ordered after this one as it is now.
+            self.overlap.add(&recording.commands[index]);
+        }
         if self.words.len() - end == place.len() {
             self.words.copy_within(end.., place.start);
         } else {
@@ -157,19 +216,9 @@ impl Encoder for CopyEncoder {
         self.words.clear();
         self.placed.clear();
         self.breaks.clear();
-        self.transferring = false;
+        (self.transfers, self.transferring) = (0, false);
         self.flush_hdp = self.gpu.written_by_peers.load(Ordering::Acquire);
         self.outdated = false;
-    }
-
-    fn prepare(&mut self, recording: &Recording) -> Result<()> {
-        if self.outdated || self.flush_hdp != self.gpu.written_by_peers.load(Ordering::Acquire) {
-            self.clear();
-            for command in &recording.commands {
-                self.push(recording, command);
-            }
-        }
-        Ok(())
     }
 
     fn memory(&self) -> Option<&Hold> {

@@ -10,6 +10,7 @@ use crate::amd::packets::halves;
 use crate::backend::Allocation;
 use crate::backend::grid::Grid;
 use crate::backend::recording::{Function, Parameter, Signature};
+use crate::backend::switches::Switches;
 use crate::code_object::loader::Properties;
 use crate::code_object::{ArgInfo, ArgKind, KernelInfo};
 use crate::error::{Result, refuse};
@@ -72,12 +73,13 @@ impl UserData {
 impl Kernel {
     pub fn new(
         gpu: &Gpu,
+        switches: Switches,
         info: &KernelInfo,
         code: &Arc<dyn Allocation>,
         environment: &Arc<DispatchEnvironment>,
         stack_bytes: u32,
     ) -> Result<Self> {
-        let (compute, launch) = (&gpu.chip.generation.compute, &info.launch);
+        let (compute, launch) = (gpu.compute()?, &info.launch);
         // For a kernel that recurses, the compiler's figure is only a minimum (L6).
         let stack = if info.has_dynamic_stack() { stack_bytes } else { 0 };
         let private_bytes = (u64::from(info.scratch_bytes) + u64::from(stack)).next_multiple_of(4);
@@ -89,8 +91,10 @@ impl Kernel {
         }
         // A kernel can turn scratch on and use none. It still needs a valid buffer (P11).
         let has_scratch = launch.rsrc2 & RSRC2_SCRATCH_ENABLE != 0;
-        let privilege = if gpu.privileged_waves { RSRC1_PRIV } else { 0 };
-        let trap = if compute.sets_trap_present { RSRC2_TRAP_PRESENT } else { 0 };
+        // Where hcq turns on the trap handler, tinygrad runs its waves privileged instead.
+        let as_tinygrad = compute.sets_trap_present && switches.contains(Switches::TINYGRAD_WAVES);
+        let privilege = if gpu.privileged_waves || as_tinygrad { RSRC1_PRIV } else { 0 };
+        let trap = if compute.sets_trap_present && !as_tinygrad { RSRC2_TRAP_PRESENT } else { 0 };
         Ok(Self {
             signature: signature(info, compute),
             block: ArgumentBlock {

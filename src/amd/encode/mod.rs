@@ -5,9 +5,13 @@ mod command_buffers;
 pub mod compute;
 pub mod copy;
 pub mod kernel;
+mod overlap;
+mod patch_log;
 mod pm4_words;
+mod upload;
 
 use crate::amd::packets::{RingFormat, text};
+use crate::host::unwind::{contain, log};
 
 /// Logs each packet, if anyone listens. `place` names the ring or buffer that they go to.
 #[inline]
@@ -15,10 +19,10 @@ pub fn log_packets(place: &str, format: RingFormat, words: &[u32]) {
     #[cold]
     fn log_each(place: &str, format: RingFormat, words: &[u32]) {
         for (_, text) in text::describe(format, words) {
-            tracing::trace!(target: "hcq::packet", "{place}: {text}");
+            log!(trace, target: "hcq::packet", "{place}: {text}");
         }
     }
-    if tracing::enabled!(target: "hcq::packet", tracing::Level::TRACE) {
+    if contain(|| tracing::enabled!(target: "hcq::packet", tracing::Level::TRACE)) == Some(true) {
         log_each(place, format, words);
     }
 }

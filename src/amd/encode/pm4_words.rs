@@ -3,7 +3,8 @@
 //! Under PM4 launches overlap and no cache is flushed unless a packet says so (P13, P24). So each
 //! launch is preceded by a wait for the earlier ones and by an invalidation of the caches that may
 //! be stale, and each signal writes the caches back. A list assumes nothing about what ran before
-//! it. Within a list, a register is sent only when its value changes.
+//! it. Within a list, a register is sent only when its value changes, since each queue keeps its
+//! own registers (P27).
 
 use std::any::Any;
 use std::ops::Range;
@@ -12,8 +13,9 @@ use super::kernel::Kernel;
 use crate::amd::discovery::generation::Compute;
 use crate::amd::gpu::events::Events;
 use crate::amd::packets::halves;
-use crate::amd::packets::pm4::{self, register};
+use crate::amd::packets::pm4::{self, ScratchRegisters, register};
 use crate::backend::recording::{Command, Dispatch, Recording};
+use crate::backend::switches::Switches;
 
 /// A long list is cut into indirect buffers of this length, which keeps each aligned (P22).
 pub const PIECE_WORDS: usize = pm4::MAX_INDIRECT_WORDS.next_power_of_two() / 2;
@@ -22,6 +24,9 @@ const COMMAND_WORDS: usize = 512;
 
 pub struct Pm4Words {
     pub compute: &'static Compute,
+    switches: Switches,
+    /// The queue's scratch, if each launch sends all registers.
+    scratch: Option<ScratchRegisters>,
     pub words: Vec<u32>,
     /// One for each command.
     pub placed: Vec<Placed>,
@@ -33,6 +38,7 @@ pub struct Pm4Words {
 pub struct Placed {
     pub words: Range<usize>,
     /// A dispatch's user SGPRs, in `Pm4Words::words`. Their addresses are filled in at submission.
+    /// Its DISPATCH_DIRECT packet comes right after them.
     pub user_data: Range<usize>,
     /// A dispatch's argument block, as bytes of the command buffer.
     pub block: Range<usize>,
@@ -42,8 +48,6 @@ pub struct Placed {
 /// The state in which the words so far leave the GPU.
 #[derive(Clone, Copy, Default)]
 pub struct State {
-    /// Whether an HDP flush comes with each full cache invalidation.
-    pub flush_hdp: bool,
     pub dispatches: u32,
     pub argument_bytes: usize,
     /// The most scratch that a wave of any dispatch needs.
@@ -72,14 +76,22 @@ pub fn kernel_of<'a>(recording: &'a Recording, dispatch: &Dispatch) -> &'a Kerne
 }
 
 impl Pm4Words {
-    pub fn new(compute: &'static Compute) -> Self {
-        Self { compute, words: Vec::new(), placed: Vec::new(), state: State::default() }
+    pub fn new(compute: &'static Compute, switches: Switches) -> Self {
+        let scratch = switches.contains(Switches::ALL_REGISTERS).then(Default::default);
+        let (words, placed, state) = Default::default();
+        Self { compute, switches, scratch, words, placed, state }
     }
 
-    pub fn clear(&mut self, flush_hdp: bool) {
+    pub fn clear(&mut self) {
         self.words.clear();
         self.placed.clear();
-        self.state = State { flush_hdp, ..State::default() };
+        self.state = State::default();
+    }
+
+    /// Returns whether the words name another scratch, and so must be encoded afresh.
+    #[inline]
+    pub fn set_scratch(&mut self, scratch: ScratchRegisters) -> bool {
+        self.scratch.as_mut().is_some_and(|named| std::mem::replace(named, scratch) != scratch)
     }
 
     #[inline]
@@ -146,7 +158,8 @@ impl Pm4Words {
         match (before, &recording.commands[index]) {
             (Command::Dispatch(old), Command::Dispatch(new)) => {
                 let packet = pm4::dispatch(new.grid.groups, kernel_of(recording, new).is_wave32());
-                self.words[place.end - packet.len()..place.end].copy_from_slice(&packet);
+                let start = self.placed[index].user_data.end;
+                self.words[start..][..packet.len()].copy_from_slice(&packet);
                 // Later dispatches may rely on the registers that these two set.
                 (old.grid.group_size, old.grid.dynamic_lds_bytes)
                     == (new.grid.group_size, new.grid.dynamic_lds_bytes)
@@ -167,7 +180,12 @@ impl Pm4Words {
     fn push_stateless(&mut self, command: &Command, events: &Events) {
         match *command {
             Command::Wait(mark) => {
-                self.words.extend_from_slice(&pm4::wait_at_least(mark.address, mark.value));
+                let offload = !self.switches.contains(Switches::NO_OFFLOAD);
+                self.words.extend_from_slice(&pm4::wait_at_least(
+                    mark.address,
+                    mark.value,
+                    offload,
+                ));
             }
             Command::Signal(first, second) => {
                 for mark in [Some(first), second].into_iter().flatten() {
@@ -187,7 +205,10 @@ impl Pm4Words {
     #[inline]
     fn dispatch(&mut self, recording: &Recording, dispatch: &Dispatch) -> Placed {
         let kernel = kernel_of(recording, dispatch);
-        self.order_after_earlier_work(dispatch.independent);
+        match self.scratch {
+            None => self.order_after_earlier_work(dispatch.independent),
+            Some(scratch) => self.start_from_nothing(scratch),
+        }
 
         let before = self.state.sent;
         self.set_changed_registers(Registers {
@@ -208,6 +229,9 @@ impl Pm4Words {
         }
         let user_data = self.words.len() - values.len()..self.words.len();
         self.words.extend_from_slice(&pm4::dispatch(dispatch.grid.groups, kernel.is_wave32()));
+        if self.scratch.is_some() {
+            self.words.extend_from_slice(&pm4::partial_flush());
+        }
 
         let state = &mut self.state;
         let alignment = kernel.block.alignment();
@@ -237,10 +261,20 @@ impl Pm4Words {
         }
     }
 
-    fn invalidate_everything(&mut self) {
-        if self.state.flush_hdp {
-            self.words.extend_from_slice(&pm4::hdp_flush());
+    /// Begins a launch that relies on nothing that an earlier one set, as tinygrad's do. Each such
+    /// launch is followed by a wait for it, so none is needed before.
+    #[cold]
+    fn start_from_nothing(&mut self, scratch: ScratchRegisters) {
+        if self.state.coherent {
+            self.words.extend_from_slice(&pm4::acquire(self.compute.acquire_between_kernels));
+        } else {
+            self.invalidate_everything();
         }
+        pm4::set_scratch(&mut self.words, scratch);
+        self.state.sent = None;
+    }
+
+    fn invalidate_everything(&mut self) {
         self.words.extend_from_slice(&pm4::acquire(self.compute.acquire_all));
         self.state.coherent = true;
     }

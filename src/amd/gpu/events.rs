@@ -58,7 +58,7 @@ pub struct Events {
     pub queue_error: u32,
     memory_fault: FaultEvent,
     reset: FaultEvent,
-    _page: Bo,
+    _page: Arc<EventPage>,
 }
 
 /// A thread that sleeps on the fault events, and perhaps on one waker too.
@@ -68,37 +68,68 @@ pub struct Sleeper<'a> {
     age: u64,
 }
 
-impl Events {
+/// The faults that a sleeper found when it woke, each with its `gpu_id` if Linux tells that.
+pub struct Waking {
+    pub memory_fault: Option<(u32, Fault)>,
+    pub reset: Option<(Option<u32>, Fault)>,
+    fired_memory_event: Option<u32>,
+    fired_reset_event: Option<u32>,
+}
+
+/// The mailboxes through which engines raise events. KFD takes one such page from a process, and
+/// keeps it until the process ends (E2).
+pub struct EventPage {
+    kfd: Arc<Kfd>,
+    bo: Bo,
+    first_event: u32,
+}
+
+impl EventPage {
     pub fn create(vm: &Arc<Vm>, gpu_ids: &[u32]) -> Result<Self> {
-        let kfd = &vm.kfd;
-        let mut page = Bo::new(vm, Heap::Gtt, uapi::KFD_SIGNAL_EVENT_LIMIT * MAILBOX_BYTES)?;
-        page.map_on(gpu_ids)?;
-        let signal_event = |event_page_offset| {
-            kfd.call(uapi::CreateEvent {
-                event_page_offset,
-                event_type: uapi::KFD_IOC_EVENT_SIGNAL,
-                auto_reset: 1,
-                ..Default::default()
-            })
-        };
-        // The first event must give KFD our page of mailboxes, or it makes one of its own that no
-        // GPU can reach (E2, E3).
-        let queue_error = signal_event(page.handle())?.event_id;
-        page.make_permanent();
+        let mut bo = Bo::new(vm, Heap::Gtt, uapi::KFD_SIGNAL_EVENT_LIMIT * MAILBOX_BYTES)?;
+        bo.map_on(gpu_ids)?;
+        // The first event must give KFD this page, or it makes one of its own that no GPU can
+        // reach (E2, E3).
+        let first_event = signal_event(&vm.kfd, bo.handle())?.event_id;
+        bo.make_permanent();
+        Ok(Self { kfd: vm.kfd.clone(), bo, first_event })
+    }
+}
+
+fn signal_event(kfd: &Kfd, event_page_offset: u64) -> Result<uapi::CreateEvent> {
+    kfd.call(uapi::CreateEvent {
+        event_page_offset,
+        event_type: uapi::KFD_IOC_EVENT_SIGNAL,
+        auto_reset: 1,
+        ..Default::default()
+    })
+}
+
+impl Events {
+    pub fn create(page: &Arc<EventPage>) -> Result<Self> {
+        let kfd = &page.kfd;
         let waker = |_| {
-            let event = signal_event(0)?;
-            let address = page.address() + u64::from(event.event_slot_index) * MAILBOX_BYTES as u64;
+            let event = signal_event(kfd, 0)?;
+            let address =
+                page.bo.address() + u64::from(event.event_slot_index) * MAILBOX_BYTES as u64;
             let mailbox = Mailbox { address, event_id: event.event_id };
             Ok(Waker { mailbox, sleepers: AtomicU32::new(0) })
         };
         Ok(Self {
             kfd: kfd.clone(),
             wakers: (0..WAKERS).map(waker).collect::<Result<_>>()?,
-            queue_error,
+            queue_error: page.first_event,
             memory_fault: FaultEvent::new(kfd, uapi::KFD_IOC_EVENT_MEMORY)?,
             reset: FaultEvent::new(kfd, uapi::KFD_IOC_EVENT_HW_EXCEPTION)?,
-            _page: page,
+            _page: page.clone(),
         })
+    }
+
+    /// Replaces the fault events that have fired. Their faults must have been noted first, since
+    /// other threads no longer see them after this.
+    pub fn rearm(&self, waking: &Waking) -> Result<()> {
+        waking.fired_memory_event.map_or(Ok(()), |id| self.memory_fault.replace(&self.kfd, id))?;
+        waking.fired_reset_event.map_or(Ok(()), |id| self.reset.replace(&self.kfd, id))
     }
 
     #[inline]
@@ -128,13 +159,9 @@ impl Events {
 }
 
 impl Sleeper<'_> {
-    /// Sleeps until an event fires or the time is up, and reports each fault with its `gpu_id`, if
-    /// the kernel tells it. Waking says nothing about any signal: memory is the truth (E5).
-    pub fn sleep(
-        &mut self,
-        milliseconds: u32,
-        mut report: impl FnMut(Option<u32>, Fault),
-    ) -> Result<()> {
+    /// Sleeps until an event fires, or gives `None` when the time is up. Waking says nothing about
+    /// any signal, whose memory the caller must read (E5).
+    pub fn sleep(&mut self, milliseconds: u32) -> Result<Option<Waking>> {
         let Events { kfd, memory_fault, reset, queue_error, .. } = self.events;
         let wake = self.waker.map_or(0, |waker| waker.mailbox.event_id);
         // The kernel writes only the entries that fired, so all start clear (E7).
@@ -143,32 +170,31 @@ impl Sleeper<'_> {
         entries[3].memory_exception_data[0] = self.age;
         let count = if self.waker.is_some() { 4 } else { 3 };
         if !wait_for_any(kfd, &mut entries[..count], milliseconds)? {
-            return Ok(());
+            return Ok(None);
         }
         let [memory_entry, mut reset_entry, _, wake_entry] = entries;
         self.age = wake_entry.memory_exception_data[0];
 
-        // The reset first: one for an ECC error also fires the memory event, with no page (E10).
+        // An older kernel fills in nothing for a reset, so that event must be asked alone (E10).
         let was_reset = kfd.minor_version < since::RESET_DATA
             && wait_for_any(kfd, std::slice::from_mut(&mut reset_entry), 0)?;
         let [hardware, _]: [uapi::HardwareException; 2] =
             bytemuck::cast(reset_entry.memory_exception_data);
-        if was_reset || hardware.gpu_id != 0 {
+        let reset = (was_reset || hardware.gpu_id != 0).then(|| {
             let gpu_id = Some(hardware.gpu_id).filter(|&gpu_id| gpu_id != 0);
-            report(
-                gpu_id,
-                Fault::Reset { memory_lost: gpu_id.is_none() || hardware.memory_lost != 0 },
-            );
-            reset.replace(kfd, reset_entry.event_id)?;
-        }
+            (gpu_id, Fault::Reset { memory_lost: gpu_id.is_none() || hardware.memory_lost != 0 })
+        });
         let memory: uapi::MemoryException = bytemuck::cast(memory_entry.memory_exception_data);
-        if memory.gpu_id != 0 {
-            // On gfx11, "read only" means just that the access was a write (E10).
-            let write = memory.failure.read_only != 0;
-            report(Some(memory.gpu_id), Fault::Memory { page: memory.va, write });
-            memory_fault.replace(kfd, memory_entry.event_id)?;
-        }
-        Ok(())
+        // A reset for an ECC error also fires the memory event, with no page (E10).
+        let is_page_fault = memory.gpu_id != 0 && (memory.va != 0 || reset.is_none());
+        // On gfx11, "read only" means just that the access was a write (E10).
+        let fault = Fault::Memory { page: memory.va, write: memory.failure.read_only != 0 };
+        Ok(Some(Waking {
+            fired_memory_event: (memory.gpu_id != 0).then_some(memory_entry.event_id),
+            fired_reset_event: reset.is_some().then_some(reset_entry.event_id),
+            memory_fault: is_page_fault.then_some((memory.gpu_id, fault)),
+            reset,
+        }))
     }
 }
 

@@ -3,13 +3,16 @@
 pub mod doorbells;
 pub mod events;
 pub mod monitor;
+mod page_fault;
 pub mod session;
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex};
 
 use crate::amd::discovery::chip::Chip;
 use crate::amd::discovery::facts;
+use crate::amd::discovery::generation::Compute;
+use crate::amd::discovery::links::Links;
 use crate::amd::discovery::topology::Node;
 use crate::amd::kfd::Vm;
 use crate::amd::kfd::os::Os;
@@ -18,7 +21,7 @@ use crate::amd::memory::bo::Heap;
 use crate::amd::memory::command_memory::IndirectBuffers;
 use crate::amd::memory::pool::Pool;
 use crate::error::{Error, Result};
-use crate::host::pci;
+use crate::host::unwind::log;
 use crate::info::DeviceInfo;
 use doorbells::Doorbells;
 use monitor::{Health, Monitor};
@@ -29,6 +32,7 @@ pub struct Gpu {
     pub chip: &'static Chip,
     /// Whether its waves must run privileged, so that they can be saved (P4).
     pub privileged_waves: bool,
+    pub links: Links,
     pub vm: Arc<Vm>,
     pub shader_engines: u32,
     /// The rate of the clock that timestamps read (P23).
@@ -36,16 +40,31 @@ pub struct Gpu {
     pub monitor: Arc<Monitor>,
     pub health: Arc<Health>,
     pub vram: Arc<Pool>,
+    /// Where users' host buffers go, and how their imports are cached.
+    pub host_heap: Heap,
     pub pinned: Arc<Pool>,
+    /// VRAM for kernel arguments. It is apart from users' data, which may be shared with peers.
+    pub arguments: Arc<Pool>,
     /// Host memory for signals and command buffers. It is mapped on every GPU, and kept apart from
     /// users' data.
     pub control: Arc<Pool>,
     pub indirect_buffers: IndirectBuffers,
     /// Mapped when the first queue is created, since only a queue tells where they are (Q13).
     pub doorbells: Mutex<Option<Arc<Doorbells>>>,
-    /// Whether a peer can write its VRAM. Such writes pass through the HDP block, as the CPU's
-    /// would, so from then on its queues flush that before they read (K38).
+    /// Whether a peer can write its VRAM over PCIe. Such writes pass through the HDP block, as the
+    /// CPU's would, so from then on its copy queues flush that before they read, as ROCr's do (S12).
+    /// Compute queues never do: their way of flushing can hang when two use it at once (P21).
     pub written_by_peers: AtomicBool,
+    /// How many compute queues this process has on it.
+    pub compute_queues: AtomicU32,
+}
+
+/// What a GPU has in common with the others of the process.
+pub struct Neighbours {
+    /// Those of all acquired GPUs, its own included.
+    pub gpu_ids: Vec<u32>,
+    pub host_heap: Heap,
+    pub monitor: Arc<Monitor>,
 }
 
 impl Gpu {
@@ -54,8 +73,7 @@ impl Gpu {
         name: String,
         node: &Node,
         vm: Arc<Vm>,
-        all_gpus: &[u32],
-        monitor: &Arc<Monitor>,
+        Neighbours { gpu_ids, host_heap, monitor }: Neighbours,
     ) -> Result<Self> {
         let device: uapi::DrmDevice = vm.query(uapi::AMDGPU_INFO_DEV_INFO)?;
         let memory: uapi::DrmMemory = vm.query(uapi::AMDGPU_INFO_MEMORY)?;
@@ -63,22 +81,35 @@ impl Gpu {
             return Err(Error::Unsupported(format!("amdgpu gives no timestamp rate for {name}")));
         }
         let (chip, arrays_per_engine) = (node.chip()?, node.count("simd_arrays_per_engine")?);
-        // amdgpu counts only an APU's carve-out, and the link that it shows is nominal (K41).
-        let shared_bytes = chip.integrated.then(|| node.memory_bytes(os)).flatten();
-        let link = || pci::link(&node.pci_address(), |path| os.read_text(path).ok());
+        if let Some(warning) = facts::outdated_linux(os, node) {
+            log!(warn, "{warning}");
+        }
+        // For an APU amdgpu counts only the carve-out, and for a partition the whole card. The
+        // topology has what KFD really gives out (K41, C2).
+        let is_share = chip.integrated || chip.can_be_partitioned;
+        let share_bytes = is_share.then(|| node.memory_bytes(os)).flatten();
+        let memory_bytes = share_bytes.unwrap_or(memory.vram.total_heap_size);
+        let visible_bytes = memory.cpu_accessible_vram.total_heap_size;
+        let links = Links::read(os, node)?;
         let info = DeviceInfo {
             name,
             target: node.target(),
             pci_address: node.pci_address(),
             is_virtual: node.is_virtual(),
             is_integrated: chip.integrated,
+            has_compute: chip.generation.compute.is_some(),
+            resident_compute_queues: node.count("num_cp_queues").ok(),
             // Cut-down cards have fewer than the chip, so the topology is asked (K6).
             compute_units: node.count("simd_count")? / node.count("simd_per_cu")?,
             max_clock_mhz: (device.max_engine_clock / 1000) as u32,
-            memory_bytes: shared_bytes.unwrap_or(memory.vram.total_heap_size),
-            bar_bytes: shared_bytes.or(Some(memory.cpu_accessible_vram.total_heap_size)),
-            copy_engines: node.count("num_sdma_engines")?,
-            link: if chip.integrated { None } else { link() },
+            memory_bytes,
+            bar_bytes: Some(if chip.integrated {
+                memory_bytes
+            } else {
+                visible_bytes.min(memory_bytes)
+            }),
+            copy_engines: links.pcie_engines + links.xgmi_engines,
+            link: facts::link(os, node),
             driver: format!("KFD 1.{}", vm.kfd.minor_version),
             firmware: facts::firmware(os, node),
             product: None,
@@ -89,18 +120,27 @@ impl Gpu {
             info,
             node: node.clone(),
             chip,
-            privileged_waves: chip.needs_privilege(arrays_per_engine),
+            privileged_waves: chip.needs_privilege(|| facts::graphics_core(os, node)),
+            links,
             shader_engines: node.count("array_count")?.div_ceil(arrays_per_engine),
             clock_khz: device.gpu_counter_freq,
-            monitor: monitor.clone(),
             health: monitor.health(vm.gpu_id),
+            monitor,
             vram: Pool::new(&vm, Heap::Vram, &[vm.gpu_id]),
-            pinned: Pool::new(&vm, Heap::Gtt, &[vm.gpu_id]),
-            control: Pool::new(&vm, Heap::Gtt, all_gpus),
+            host_heap,
+            pinned: Pool::new(&vm, host_heap, &[vm.gpu_id]),
+            arguments: Pool::new(&vm, Heap::Vram, &[vm.gpu_id]),
+            control: Pool::new(&vm, Heap::Gtt, &gpu_ids),
             indirect_buffers: IndirectBuffers::default(),
             doorbells: Mutex::default(),
             written_by_peers: AtomicBool::new(false),
+            compute_queues: AtomicU32::new(0),
             vm,
         })
+    }
+
+    /// How it launches kernels, or why it does not.
+    pub fn compute(&self) -> Result<&'static Compute> {
+        self.chip.generation.compute.as_ref().ok_or_else(|| Error::no_compute(&self.info))
     }
 }

@@ -3,10 +3,13 @@
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
-use super::events::{Events, Sleeper};
-use crate::error::{Awaited, Error, Fault, QueueState, Result, Timeout};
+use super::events::{Events, Sleeper, Waking};
+use super::page_fault;
+use crate::amd::kfd::Vm;
+use crate::error::{Awaited, Error, Fault, PageFault, QueueState, Result, Timeout};
 use crate::host::fork::ForkGuard;
 use crate::host::sync::lock;
+use crate::host::unwind::log;
 
 /// A wait spins for this long. A short list finishes within it, and then costs no system call.
 const SPIN: Duration = Duration::from_micros(20);
@@ -29,12 +32,12 @@ pub trait Watched: Send + Sync {
 /// Whether a GPU still runs this process's work.
 pub struct Health {
     name: String,
-    gpu_id: u32,
+    vm: Arc<Vm>,
     /// This GPU's bit in a set of GPUs. KFD has at most 64 (linux `MAX_GPU_INSTANCE`).
     pub bit: u64,
     fork_guard: ForkGuard,
     /// Set once, since Linux never restarts a process's queues after a fault (E9).
-    fault: OnceLock<Fault>,
+    fault: OnceLock<(Fault, Option<PageFault>)>,
 }
 
 impl Health {
@@ -44,18 +47,29 @@ impl Health {
         self.fork_guard.check()?;
         match self.fault.get() {
             None => Ok(()),
-            Some(fault) => Err(Error::Fault { device: self.name.clone(), fault: fault.clone() }),
+            Some((fault, page_fault)) => Err(Error::Fault {
+                device: self.name.clone(),
+                fault: fault.clone(),
+                page_fault: page_fault.clone(),
+            }),
         }
     }
 
     pub fn fault(&self) -> Option<&Fault> {
-        self.fault.get()
+        self.fault.get().map(|(fault, _)| fault)
     }
 
     fn stop(&self, fault: Fault) {
         self.fault.get_or_init(|| {
-            tracing::error!("{} has stopped: {fault}", self.name);
-            fault
+            let page_fault = page_fault::last(&self.vm);
+            // Linux resets a GPU whose faulting queue does not come off, and may tell of the reset
+            // first. The fault is the cause, and the more useful fact (E14).
+            let fault = match (fault, &page_fault) {
+                (Fault::Reset { .. }, Some(cause)) => cause.as_fault(),
+                (fault, _) => fault,
+            };
+            log!(error, "{} has stopped: {fault}", self.name);
+            (fault, page_fault)
         });
     }
 }
@@ -68,22 +82,16 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    pub fn new(events: Events, gpus: impl Iterator<Item = (u32, String)>) -> Self {
-        let health = |((gpu_id, name), index)| {
+    pub fn new(events: Events, gpus: impl Iterator<Item = (String, Arc<Vm>)>) -> Self {
+        let health = |((name, vm), index)| {
             let bit = 1u64.unbounded_shl(index);
-            Arc::new(Health {
-                name,
-                gpu_id,
-                bit,
-                fork_guard: ForkGuard::new(),
-                fault: OnceLock::new(),
-            })
+            Arc::new(Health { name, vm, bit, fork_guard: ForkGuard::new(), fault: OnceLock::new() })
         };
         Self { events, gpus: gpus.zip(0..).map(health).collect(), queues: Mutex::default() }
     }
 
     pub fn health(&self, gpu_id: u32) -> Arc<Health> {
-        let known = self.gpus.iter().find(|health| health.gpu_id == gpu_id);
+        let known = self.gpus.iter().find(|health| health.vm.gpu_id == gpu_id);
         known.expect("the monitor was made with every acquired GPU").clone()
     }
 
@@ -144,24 +152,62 @@ impl Monitor {
             }
         }
         self.poll(gpu)?;
-        let busy = self.live_queues().into_iter().filter_map(|queue| queue.state_if_busy());
-        let timeout = Timeout { awaited: awaited(), after: timeout, queues: busy.collect() };
+        let mut page_fault = page_fault::last(&gpu.vm);
+        let mut queues = Vec::new();
+        for queue in self.live_queues() {
+            let Some(state) = queue.state_if_busy() else { continue };
+            if page_fault.is_none() && queue.health().bit != gpu.bit {
+                page_fault = page_fault::last(&queue.health().vm);
+            }
+            queues.push(state);
+        }
+        let timeout = Timeout { awaited: awaited(), after: timeout, queues, page_fault };
         Err(Error::Timeout(Box::new(timeout)))
     }
 
-    fn sleep(&self, sleeper: &mut Sleeper<'_>, time: Duration) -> Result<()> {
-        sleeper.sleep(time.as_nanos().div_ceil(1_000_000) as u32, |gpu_id, fault| {
-            let stricken =
-                |health: &&Arc<Health>| gpu_id.is_none_or(|gpu_id| gpu_id == health.gpu_id);
-            self.gpus.iter().filter(stricken).for_each(|health| health.stop(fault.clone()));
-        })?;
+    /// Calls `submit`, and sleeps on a waker without looking at any memory. Returns whether an
+    /// interrupt ended the sleep.
+    pub fn interrupts(
+        &self,
+        gpu: &Health,
+        waker: u32,
+        submit: &mut dyn FnMut() -> Result<()>,
+        timeout: Duration,
+    ) -> Result<bool> {
+        gpu.check()?;
+        let mut sleeper = self.events.sleeper(Some(waker));
+        // This takes any earlier wake-up, which must not pass for the new one.
+        self.sleep(&mut sleeper, Duration::ZERO)?;
+        submit()?;
+        let was_woken = self.sleep(&mut sleeper, timeout)?;
+        gpu.check().map(|()| was_woken)
+    }
+
+    /// Sleeps, and notes any fault. Returns whether an event ended the sleep.
+    fn sleep(&self, sleeper: &mut Sleeper<'_>, time: Duration) -> Result<bool> {
+        let waking = sleeper.sleep(time.as_nanos().div_ceil(1_000_000) as u32)?;
+        // A GPU keeps the first cause that it is given. A reset comes last, since the others can
+        // lead to one (E14).
+        if let Some(Waking { memory_fault: Some((gpu_id, fault)), .. }) = &waking {
+            self.stop(Some(*gpu_id), fault);
+        }
         // Another thread may have taken the event for queue errors, so every queue is asked.
         for queue in self.live_queues() {
             if let Some(fault) = queue.error() {
                 queue.health().stop(fault);
             }
         }
-        Ok(())
+        let Some(waking) = waking else { return Ok(false) };
+        if let Some((gpu_id, fault)) = &waking.reset {
+            self.stop(*gpu_id, fault);
+        }
+        self.events.rearm(&waking).map(|()| true)
+    }
+
+    /// Without a `gpu_id`, every GPU counts as stopped.
+    fn stop(&self, gpu_id: Option<u32>, fault: &Fault) {
+        let stricken = self.gpus.iter().filter(|gpu| gpu_id.is_none_or(|id| id == gpu.vm.gpu_id));
+        stricken.for_each(|gpu| gpu.stop(fault.clone()));
     }
 
     fn live_queues(&self) -> Vec<Arc<dyn Watched>> {

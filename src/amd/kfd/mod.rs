@@ -6,6 +6,7 @@ pub mod uapi;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
 use nix::errno::Errno;
@@ -14,6 +15,7 @@ use nix::sys::signal::{SigSet, SigmaskHow};
 
 use crate::error::{Error, Obstacle, Result};
 use crate::host::fork::ForkGuard;
+use crate::host::unwind::log;
 use os::Os;
 use uapi::Request;
 
@@ -24,12 +26,19 @@ pub mod since {
     pub const FAULT_EVENTS: u32 = 13;
     pub const RUNTIME_ENABLE: u32 = 13;
     pub const EVENT_AGE: u32 = 14;
+    /// `AMDGPU_INFO_GPUVM_FAULT` came a little later, so the first kernels with this version
+    /// refuse the query (E13).
+    pub const FAULT_QUERY: u32 = 14;
     /// Older kernels may not say which GPU was reset (E10).
     pub const RESET_DATA: u32 = 17;
     pub const SDMA_BY_ENGINE: u32 = 17;
 }
 
 const UNMAP_RETRIES: u32 = 3;
+/// An ioctl that asks to be made again is given up after this long.
+const LONGEST_RETRY: Duration = Duration::from_secs(5);
+/// The pause after EAGAIN, which means that the kernel is waiting for something.
+const RETRY_PAUSE: Duration = Duration::from_millis(1);
 
 pub struct Kfd {
     pub os: Arc<dyn Os>,
@@ -112,7 +121,7 @@ impl Kfd {
     unsafe fn ioctl<R: Request>(&self, fd: BorrowedFd<'_>, request: R) -> Result<R> {
         self.fork_guard.check()?;
         let mut reply = request;
-        let mut shortages = 0;
+        let (mut shortages, mut first_retry) = (0, None);
         // A FREE that a signal interrupts is left half done, and repeating it can crash Linux. So
         // it is never retried, and no signal may interrupt it (K32).
         let repeatable = R::CODE != uapi::FreeMemory::CODE;
@@ -122,7 +131,15 @@ impl Kfd {
             match unsafe { self.os.ioctl(fd, R::CODE, (&raw mut reply).cast()) } {
                 // The retry passes the structure as the kernel left it, since that records how far
                 // the call came (K12, K30).
-                Err(Errno::EINTR | Errno::EAGAIN) if repeatable => {}
+                Err(errno @ (Errno::EINTR | Errno::EAGAIN))
+                    if repeatable
+                        && first_retry.get_or_insert_with(Instant::now).elapsed()
+                            < LONGEST_RETRY =>
+                {
+                    if errno == Errno::EAGAIN {
+                        std::thread::sleep(RETRY_PAUSE);
+                    }
+                }
                 // UNMAP needs a little memory itself. Giving up would leak the buffer just when
                 // memory is short (K32).
                 Err(Errno::ENOMEM)
@@ -131,7 +148,7 @@ impl Kfd {
                     shortages += 1;
                 }
                 Ok(()) => {
-                    tracing::debug!(target: "hcq::ioctl", "{} {reply:x?}", R::NAME);
+                    log!(debug, target: "hcq::ioctl", "{} {reply:x?}", R::NAME);
                     return Ok(reply);
                 }
                 Err(errno) => return Err(failure(R::NAME, format!("{request:x?}"), errno)),
@@ -140,19 +157,20 @@ impl Kfd {
     }
 
     unsafe fn mmap(&self, range: NonNull<[u8]>, fd: BorrowedFd<'_>, offset: u64) -> Result<()> {
-        let arguments = || format!("{range:p}, {:#x} bytes, offset {offset:#x}", range.len());
+        let arguments =
+            || format!("{:#x}, {:#x} bytes, offset {offset:#x}", range.addr(), range.len());
         let protection = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
         // SAFETY: the caller owns the range.
         unsafe { self.os.mmap(range, protection, fd, offset) }
             .map_err(|errno| failure("mmap", arguments(), errno))?;
-        tracing::debug!(target: "hcq::ioctl", "mmap {}", arguments());
+        log!(debug, target: "hcq::ioctl", "mmap {}", arguments());
         Ok(())
     }
 }
 
 impl Vm {
     /// Hands KFD the address space of `render`, which must be a render node that was opened for
-    /// this and has not been used (K7, K8).
+    /// this, and whose page table has been cleared (K7, K8, K42).
     pub fn acquire(kfd: &Arc<Kfd>, gpu_id: u32, render: OwnedFd) -> Result<Self> {
         match kfd.call(uapi::AcquireVm { drm_fd: render.as_raw_fd() as u32, gpu_id }) {
             Ok(_) => Ok(Self { kfd: kfd.clone(), gpu_id, render }),
@@ -212,7 +230,7 @@ pub fn address_of<T: Pod>(array: &mut [T]) -> u64 {
 
 pub fn failure(call: &'static str, arguments: String, errno: Errno) -> Error {
     let error = Error::System { call, arguments, errno: errno as i32 };
-    tracing::debug!(target: "hcq::ioctl", "{error}");
+    log!(debug, target: "hcq::ioctl", "{error}");
     error
 }
 

@@ -3,7 +3,6 @@
 //! One implementation calls Linux, and the other hands the same bytes to the virtual machine. The
 //! rest of the driver does not know which it has.
 
-use std::ffi::OsStr;
 use std::num::NonZeroUsize;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
@@ -14,11 +13,16 @@ use nix::fcntl::OFlag;
 use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags};
 use nix::sys::stat::Mode;
 
+use crate::host::files::{Files, Linux, errno_of};
+
 const SHARED_FIXED: MapFlags = MapFlags::MAP_SHARED.union(MapFlags::MAP_FIXED);
 
-pub trait Os: Send + Sync {
+pub trait Os: Files {
     /// Opens a device file for reading and writing, closed on exec (K10).
     fn open(&self, path: &Path) -> Result<OwnedFd, Errno>;
+
+    /// Runs a device file's flush handler, as closing a duplicate of its descriptor does.
+    fn flush(&self, fd: BorrowedFd<'_>) -> Result<(), Errno>;
 
     /// # Safety
     ///
@@ -49,26 +53,17 @@ pub trait Os: Send + Sync {
     /// Sets whether a forked child gets these pages.
     fn set_inherited(&self, pages: NonNull<[u8]>, inherited: bool) -> Result<(), Errno>;
 
-    fn read_file(&self, path: &Path) -> Result<Vec<u8>, Errno>;
-
-    fn list_dir(&self, path: &Path) -> Result<Vec<String>, Errno>;
-
     /// The group that owns a file.
     fn group_of(&self, path: &Path) -> Result<u32, Errno>;
 }
 
-impl dyn Os + '_ {
-    /// A text file, without the white space around it.
-    pub fn read_text(&self, path: impl AsRef<Path>) -> Result<String, Errno> {
-        Ok(String::from_utf8_lossy(&self.read_file(path.as_ref())?).trim().to_owned())
-    }
-}
-
-pub struct Linux;
-
 impl Os for Linux {
     fn open(&self, path: &Path) -> Result<OwnedFd, Errno> {
         nix::fcntl::open(path, OFlag::O_RDWR | OFlag::O_CLOEXEC, Mode::empty())
+    }
+
+    fn flush(&self, fd: BorrowedFd<'_>) -> Result<(), Errno> {
+        fd.try_clone_to_owned().map(drop).map_err(errno_of)
     }
 
     unsafe fn ioctl(
@@ -113,30 +108,19 @@ impl Os for Linux {
         unsafe { nix::sys::mman::madvise(pages.cast(), pages.len(), advice) }
     }
 
-    fn read_file(&self, path: &Path) -> Result<Vec<u8>, Errno> {
-        std::fs::read(path).map_err(errno_of)
-    }
-
-    fn list_dir(&self, path: &Path) -> Result<Vec<String>, Errno> {
-        let name = |name: &OsStr| name.to_string_lossy().into_owned();
-        std::fs::read_dir(path)
-            .and_then(|entries| entries.map(|entry| Ok(name(&entry?.file_name()))).collect())
-            .map_err(errno_of)
-    }
-
     fn group_of(&self, path: &Path) -> Result<u32, Errno> {
         Ok(nix::sys::stat::stat(path)?.st_gid)
     }
-}
-
-fn errno_of(error: std::io::Error) -> Errno {
-    error.raw_os_error().map_or(Errno::EIO, Errno::from_raw)
 }
 
 #[cfg(feature = "sim")]
 impl Os for crate::sim::Process {
     fn open(&self, path: &Path) -> Result<OwnedFd, Errno> {
         Self::open(self, path).map_err(errno_of)
+    }
+
+    fn flush(&self, fd: BorrowedFd<'_>) -> Result<(), Errno> {
+        Self::flush(self, fd).map_err(errno_of)
     }
 
     unsafe fn ioctl(
@@ -173,6 +157,13 @@ impl Os for crate::sim::Process {
         Linux.set_inherited(pages, inherited)
     }
 
+    fn group_of(&self, path: &Path) -> Result<u32, Errno> {
+        Ok(self.stat(path).map_err(errno_of)?.gid)
+    }
+}
+
+#[cfg(feature = "sim")]
+impl Files for crate::sim::Process {
     fn read_file(&self, path: &Path) -> Result<Vec<u8>, Errno> {
         Self::read_file(self, path).map_err(errno_of)
     }
@@ -181,7 +172,7 @@ impl Os for crate::sim::Process {
         Self::list_dir(self, path).map_err(errno_of)
     }
 
-    fn group_of(&self, path: &Path) -> Result<u32, Errno> {
-        Ok(self.stat(path).map_err(errno_of)?.gid)
+    fn read_link(&self, path: &Path) -> Result<std::path::PathBuf, Errno> {
+        Self::read_link(self, path).map_err(errno_of)
     }
 }

@@ -11,9 +11,11 @@ use super::address_range::{AddressRange, PAGE};
 use super::inheritance::{Withheld, withhold};
 use crate::amd::kfd::uapi::{self, *};
 use crate::amd::kfd::{Vm, address_of, errno_of};
-use crate::error::{Error, Result, refuse};
+use crate::error::{Error, Result};
 use crate::host::fork::ForkGuard;
+use crate::host::procfs;
 use crate::host::sync::lock;
+use crate::host::unwind::log;
 use crate::info::Memory;
 
 /// Buffers of this size get this alignment, so that the GPU can map them with large pages (K26).
@@ -24,17 +26,24 @@ const ANY_USE: u32 = KFD_IOC_ALLOC_MEM_FLAGS_WRITABLE
     | KFD_IOC_ALLOC_MEM_FLAGS_EXECUTABLE
     | KFD_IOC_ALLOC_MEM_FLAGS_NO_SUBSTITUTE;
 /// Keeps host memory out of the GPU's caches, so that each side sees the other's writes (K23).
-const SEEN_BY_HOST: u32 = KFD_IOC_ALLOC_MEM_FLAGS_COHERENT | KFD_IOC_ALLOC_MEM_FLAGS_UNCACHED;
-const VRAM: u32 = KFD_IOC_ALLOC_MEM_FLAGS_VRAM | ANY_USE;
-const GTT: u32 = KFD_IOC_ALLOC_MEM_FLAGS_GTT | ANY_USE | SEEN_BY_HOST;
-const USERPTR: u32 = KFD_IOC_ALLOC_MEM_FLAGS_USERPTR | ANY_USE | SEEN_BY_HOST;
+const UNCACHED: u32 = KFD_IOC_ALLOC_MEM_FLAGS_COHERENT | KFD_IOC_ALLOC_MEM_FLAGS_UNCACHED;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Heap {
     /// The GPU's own memory, which the host never maps.
     Vram,
-    /// Host memory that the kernel allocates for the GPU.
+    /// Host memory, which no GPU caches.
     Gtt,
+    /// Host memory that RDNA4 keeps in GL2, as it does VRAM. The cache operations around each list
+    /// keep it right (N8). RDNA3 treats it as uncached.
+    CachedGtt,
+}
+
+impl Heap {
+    /// The flags of host memory, apart from who allocates it.
+    fn host_flags(self) -> u32 {
+        ANY_USE | if self == Self::CachedGtt { KFD_IOC_ALLOC_MEM_FLAGS_COHERENT } else { UNCACHED }
+    }
 }
 
 /// A buffer object. Whoever submits work that uses it keeps it until that work has finished.
@@ -69,13 +78,13 @@ impl Bo {
 
     pub fn aligned(vm: &Arc<Vm>, heap: Heap, len: usize, alignment: usize) -> Result<Self> {
         let (flags, memory) = match heap {
-            Heap::Vram => (VRAM, Memory::Device),
-            Heap::Gtt => (GTT, Memory::Host),
+            Heap::Vram => (KFD_IOC_ALLOC_MEM_FLAGS_VRAM | ANY_USE, Memory::Device),
+            _ => (KFD_IOC_ALLOC_MEM_FLAGS_GTT | heap.host_flags(), Memory::Host),
         };
         let allocate = || {
             let size = len.checked_next_multiple_of(PAGE).unwrap_or(usize::MAX);
             let (mut bo, offset) = Self::allocate(vm, reserve(vm, size, alignment)?, flags, None)?;
-            if heap == Heap::Gtt {
+            if memory == Memory::Host {
                 let range = bo.memory.0.bytes();
                 // SAFETY: the range is this object's own.
                 unsafe { vm.map_for_host(range, offset) }?;
@@ -89,29 +98,30 @@ impl Bo {
     }
 
     /// Registers the caller's pages, at a GPU address of their own so that imports never collide
-    /// (K34).
+    /// (K34). They are cached as `heap` is.
     ///
     /// # Safety
     ///
-    /// `pages` stays mapped, and free of Rust references, until `owner` is dropped.
+    /// `pages` is made of whole pages. It stays mapped, and free of Rust references, until `owner`
+    /// is dropped.
     pub unsafe fn import(
         vm: &Arc<Vm>,
+        heap: Heap,
         pages: NonNull<[u8]>,
         owner: Box<dyn Send + Sync>,
     ) -> Result<Self> {
-        let len = pages.len();
-        if len == 0 || !len.is_multiple_of(PAGE) || !pages.addr().get().is_multiple_of(PAGE) {
-            refuse!("only whole {PAGE}-byte pages can be imported, not {len} bytes at {pages:p}");
-        }
+        let (len, flags) = (pages.len(), KFD_IOC_ALLOC_MEM_FLAGS_USERPTR | heap.host_flags());
         let imported = Imported { claim: Withheld::new(&vm.kfd, pages)?, _owner: owner };
         let register = || {
-            let (mut bo, _) = Self::allocate(vm, reserve(vm, len, PAGE)?, USERPTR, Some(imported))?;
+            let (mut bo, _) = Self::allocate(vm, reserve(vm, len, PAGE)?, flags, Some(imported))?;
             bo.host = Some(pages.cast());
             bo.map_on(&[vm.gpu_id])?;
             Ok(bo)
         };
-        register()
-            .map_err(|error| name_exhaustion(error, len, Memory::Host).needed_for("an import"))
+        register().map_err(|error| match errno_of(&error) {
+            Some(Errno::EPERM | Errno::EFAULT) => Error::unimportable(pages),
+            _ => name_exhaustion(error, len, Memory::Host).needed_for("an import"),
+        })
     }
 
     /// Returns the object, and the offset at which the host can map it through the render node.
@@ -244,7 +254,7 @@ impl Drop for Bo {
             // SAFETY: this is the field's last use.
             Ok(()) => unsafe { ManuallyDrop::drop(&mut self.memory) },
             Err(Error::Forked) => {}
-            Err(error) => tracing::warn!("leaking {} bytes: {error}", self.len()),
+            Err(error) => log!(warn, "leaking {} bytes: {error}", self.len()),
         }
     }
 }
@@ -254,9 +264,15 @@ fn reserve(vm: &Vm, len: usize, alignment: usize) -> Result<AddressRange> {
     AddressRange::reserve(&vm.kfd, len, alignment)
 }
 
+/// ENOMEM can also mean that the process has reached one of its own limits.
 fn name_exhaustion(error: Error, bytes: usize, memory: Memory) -> Error {
     match errno_of(&error) {
-        Some(Errno::ENOMEM) => Error::out_of(memory, bytes),
+        Some(Errno::ENOMEM) => Error::OutOfMemory {
+            bytes,
+            memory,
+            purpose: None,
+            limit: procfs::limit_in_the_way_of(bytes),
+        },
         _ => error,
     }
 }

@@ -8,19 +8,23 @@ use super::pool::Block;
 use crate::backend::Hold;
 use crate::host::sync::lock;
 
-pub struct CommandMemory {
-    /// The lock keeps a timeout from reading the block while its list rewrites it.
-    host: Mutex<Block>,
+/// The lock keeps a timeout from reading the memory while its list rewrites it.
+pub struct CommandMemory(Mutex<Blocks>);
+
+pub struct Blocks {
+    pub host: Block,
+    /// Where the queue copies the kernel arguments, if the list has them read from VRAM.
+    pub vram: Option<Block>,
 }
 
 impl CommandMemory {
     pub fn new(host: Block) -> Self {
-        Self { host: Mutex::new(host) }
+        Self(Mutex::new(Blocks { host, vram: None }))
     }
 
     #[inline]
-    pub fn host(&self) -> MutexGuard<'_, Block> {
-        lock(&self.host)
+    pub fn blocks(&self) -> MutexGuard<'_, Blocks> {
+        lock(&self.0)
     }
 }
 
@@ -46,7 +50,7 @@ impl IndirectBuffers {
     pub fn read(&self, address: u64, words: usize) -> Option<Vec<u32>> {
         let known = lock(&self.0).clone();
         known.iter().filter_map(Weak::upgrade).find_map(|memory| {
-            let block = memory.downcast_ref::<CommandMemory>()?.host();
+            let block = &memory.downcast_ref::<CommandMemory>()?.blocks().host;
             let start = usize::try_from(address.checked_sub(block.address())?).ok()?;
             let inside = start.is_multiple_of(4) && start.checked_add(words * 4)? <= block.len;
             let word = |index: usize| block.bo.word(block.offset + start + index * 4).load(Relaxed);

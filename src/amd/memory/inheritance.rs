@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex, Weak};
 use crate::amd::kfd::{Kfd, failure};
 use crate::error::Result;
 use crate::host::sync::lock;
+use crate::host::unwind::log;
 
 /// The addresses of every live [`Withheld`]. Imports may overlap, and Linux keeps no count.
 static WITHHELD: Mutex<Vec<Range<usize>>> = Mutex::new(Vec::new());
@@ -18,7 +19,8 @@ static WITHHELD: Mutex<Vec<Range<usize>>> = Mutex::new(Vec::new());
 /// it ends with the mapping.
 pub fn withhold(kfd: &Kfd, pages: NonNull<[u8]>) -> Result<()> {
     kfd.os.set_inherited(pages, false).map_err(|errno| {
-        failure("madvise", format!("{pages:p}, {:#x} bytes, MADV_DONTFORK", pages.len()), errno)
+        let arguments = format!("{:#x}, {:#x} bytes, MADV_DONTFORK", pages.addr(), pages.len());
+        failure("madvise", arguments, errno)
     })
 }
 
@@ -60,7 +62,7 @@ impl Drop for Withheld {
             if let Some(pages) = NonNull::new(std::ptr::slice_from_raw_parts_mut(start, gap.len()))
                 && let Err(errno) = kfd.os.set_inherited(pages, true)
             {
-                tracing::warn!("a forked child will lack the pages at {gap:#x?}: {errno}");
+                log!(warn, "a forked child will lack the pages at {gap:#x?}: {errno}");
             }
         }
     }

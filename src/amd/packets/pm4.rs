@@ -11,6 +11,7 @@ pub mod opcode {
     pub const INDIRECT_BUFFER: u32 = 0x3F;
     pub const EVENT_WRITE: u32 = 0x46;
     pub const RELEASE_MEM: u32 = 0x49;
+    pub const DMA_DATA: u32 = 0x50;
     pub const ACQUIRE_MEM: u32 = 0x58;
     pub const SET_SH_REG: u32 = 0x76;
 }
@@ -49,6 +50,9 @@ bitflags! {
 pub const ONE_WORD_NOP: u32 = 0xFFFF_1000;
 /// An indirect buffer's length has 20 bits (P22).
 pub const MAX_INDIRECT_WORDS: usize = (1 << 20) - 1;
+/// The longest copy in one DMA_DATA packet that every source allows (P26).
+pub const MAX_DMA_BYTES: usize = 32736;
+pub const DMA_WORDS: usize = 7;
 
 /// CACHE_FLUSH_AND_INV_TS_EVENT, with the index for the end of the pipe (P16).
 const END_OF_PIPE: u32 = 0x14 | 5 << 8;
@@ -62,15 +66,15 @@ const INTERRUPT_WHEN_WRITTEN: u32 = 2 << 24;
 /// Waits for memory to confirm the write, so that a later write cannot pass it.
 const CONFIRM_WRITE: u32 = 3 << 24;
 
-// The fields of WAIT_REG_MEM (P19, P21).
+// The fields of WAIT_REG_MEM (P19).
 const AT_LEAST: u32 = 5;
 const IN_MEMORY: u32 = 1 << 4;
-const WRITE_THEN_WAIT: u32 = 1 << 6;
 const POLL_INTERVAL: u32 = 4;
-/// Lets the engine serve its other queues, and the scheduler, while this one waits (P20).
 const OFFLOAD_WAIT: u32 = 1 << 31;
-const HDP_FLUSH_REQUEST: u32 = 0xE26;
-const HDP_FLUSH_DONE: u32 = 0xE27;
+
+// The fields of DMA_DATA (P26).
+const THROUGH_GL2: u32 = 3 << 29 | 3 << 20;
+const AFTER_EARLIER_WRITES: u32 = 1 << 30;
 
 // The bits of the last word of DISPATCH_DIRECT (P9).
 const COMPUTE_SHADER_ENABLE: u32 = 1 << 0;
@@ -89,6 +93,19 @@ pub const fn header(opcode: u32, words: usize) -> u32 {
 pub fn set_registers(words: &mut Vec<u32>, first: u32, values: &[u32]) {
     words.extend_from_slice(&[header(opcode::SET_SH_REG, 2 + values.len()), first]);
     words.extend_from_slice(values);
+}
+
+/// Where a queue's scratch is, and how it is divided among waves (P10).
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct ScratchRegisters {
+    pub address: u64,
+    pub tmpring_size: u32,
+}
+
+#[inline]
+pub fn set_scratch(words: &mut Vec<u32>, scratch: ScratchRegisters) {
+    set_registers(words, register::DISPATCH_SCRATCH_BASE_LO, &halves(scratch.address >> 8));
+    set_registers(words, register::TMPRING_SIZE, &[scratch.tmpring_size]);
 }
 
 /// Launches that many work-groups. An empty grid becomes a NOP of the same length, so that a patch
@@ -111,14 +128,25 @@ pub const fn acquire(caches: Caches) -> [u32; 8] {
     [header(opcode::ACQUIRE_MEM, 8), 0, u32::MAX, u32::MAX, 0, 0, 0, caches.bits()]
 }
 
-pub const fn hdp_flush() -> [u32; 7] {
-    let (header, control) = (header(opcode::WAIT_REG_MEM, 7), WRITE_THEN_WAIT | AT_LEAST);
-    [header, control, HDP_FLUSH_REQUEST, HDP_FLUSH_DONE, u32::MAX, u32::MAX, POLL_INTERVAL]
+/// With `offload`, the engine serves its other queues and the scheduler while this one waits (P20).
+pub const fn wait_at_least(address: u64, value: u32, offload: bool) -> [u32; 7] {
+    let (header, [low, high]) = (header(opcode::WAIT_REG_MEM, 7), halves(address));
+    let interval = POLL_INTERVAL | if offload { OFFLOAD_WAIT } else { 0 };
+    [header, IN_MEMORY | AT_LEAST, low, high, value, u32::MAX, interval]
 }
 
-pub const fn wait_at_least(address: u64, value: u32) -> [u32; 7] {
-    let (header, [low, high]) = (header(opcode::WAIT_REG_MEM, 7), halves(address));
-    [header, IN_MEMORY | AT_LEAST, low, high, value, u32::MAX, OFFLOAD_WAIT | POLL_INTERVAL]
+/// Starts a copy of at most [`MAX_DMA_BYTES`] by the command processor's own DMA engine. Later
+/// packets do not wait for it (P26).
+pub const fn dma(to: u64, from: u64, len: usize) -> [u32; DMA_WORDS] {
+    let ([from_low, from_high], [to_low, to_high]) = (halves(from), halves(to));
+    let (header, command) =
+        (header(opcode::DMA_DATA, DMA_WORDS), len as u32 | AFTER_EARLIER_WRITES);
+    [header, THROUGH_GL2, from_low, from_high, to_low, to_high, command]
+}
+
+/// Waits for earlier [`dma`] copies. The command processor takes a copy of no bytes as that (P26).
+pub const fn dma_wait() -> [u32; DMA_WORDS] {
+    [header(opcode::DMA_DATA, DMA_WORDS), 0, 0, 0, 0, 0, 0]
 }
 
 /// Stores a word once earlier work has ended and the cache operations of `release` are done.
@@ -171,8 +199,16 @@ mod tests {
         assert_eq!(dispatch([1, 0, 3], true)[0], 0xC003_1000);
         assert_eq!(partial_flush(), [0xC000_4600, 0x407]);
         assert_eq!(acquire(Caches::all()), [0xC006_5800, 0, !0, !0, 0, 0, 0, 0xC3F1]);
-        assert_eq!(hdp_flush(), [0xC005_3C00, 0x45, 0xE26, 0xE27, !0, !0, 4]);
-        assert_eq!(wait_at_least(ADDRESS, 9), [0xC005_3C00, 0x15, LOW, HIGH, 9, !0, 0x8000_0004]);
+        assert_eq!(
+            dma(0x40, ADDRESS, 64),
+            [0xC005_5000, 0x6030_0000, LOW, HIGH, 0x40, 0, 0x4000_0040]
+        );
+        assert_eq!(dma_wait(), [0xC005_5000, 0, 0, 0, 0, 0, 0]);
+        assert_eq!(wait_at_least(ADDRESS, 9, false)[6], 4);
+        assert_eq!(
+            wait_at_least(ADDRESS, 9, true),
+            [0xC005_3C00, 0x15, LOW, HIGH, 9, !0, 0x8000_0004]
+        );
         let signal = [0xC006_4900, 0x0070_F514, 0x2300_0000, LOW, HIGH, 9, 0, 0];
         assert_eq!(store(ADDRESS, 9, Release::all()), signal);
         let mailbox = Mailbox { address: ADDRESS, event_id: 7 };

@@ -27,6 +27,8 @@ bitflags! {
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct FenceFlags: u32 {
         const UNCACHED = 3 << 16;
+        /// The word is in host memory (N10).
+        const SYSTEM = 1 << 20;
     }
 }
 

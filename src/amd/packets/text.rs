@@ -68,7 +68,11 @@ fn describe_pm4(words: &[u32]) -> (usize, String) {
         }
         (EVENT_WRITE, _) if packet == pm4::partial_flush() => "EVENT_WRITE CS_PARTIAL_FLUSH".into(),
         (ACQUIRE_MEM, [.., bits]) => format!("ACQUIRE_MEM {}", caches(*bits)),
-        (WAIT_REG_MEM, _) if packet == pm4::hdp_flush() => "WAIT_REG_MEM HDP flush".into(),
+        (DMA_DATA, _) if packet == pm4::dma_wait() => "DMA_DATA wait".into(),
+        (DMA_DATA, &[_, from_low, from_high, to_low, to_high, command]) => {
+            let (from, to) = (address(from_low, from_high), address(to_low, to_high));
+            format!("DMA_DATA {} bytes from {from} to {to}", command & 0x3FF_FFFF)
+        }
         (WAIT_REG_MEM, &[control, low, high, value, ..]) => {
             format!("WAIT_REG_MEM {} against {value}, control {control:#x}", address(low, high))
         }

@@ -2,6 +2,7 @@
 
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use nix::errno::Errno;
 
@@ -16,6 +17,7 @@ use crate::amd::memory::bo::{Bo, Heap};
 use crate::backend::Kind;
 use crate::error::{Error, Result};
 use crate::host::sync::lock;
+use crate::host::unwind::log;
 
 /// The priority that other clients give their queues by default, out of 0 to 15 (Q2).
 const NORMAL_PRIORITY: u32 = 7;
@@ -31,6 +33,8 @@ pub struct HardwareQueue {
     /// What DESTROY_QUEUE answered. It is never sent twice, since even after a failure the id may
     /// belong to another queue (Q21).
     destroyed: Option<Result<()>>,
+    /// The copy engine that KFD was told to use.
+    chosen_engine: Option<u32>,
     doorbell_offset: u64,
     doorbells: Option<Arc<Doorbells>>,
 }
@@ -46,19 +50,24 @@ struct Buffers {
 #[derive(Clone, Copy)]
 enum Role {
     Compute(Sizes),
-    /// With the engine, if one was asked for.
-    Copy(Option<u32>),
+    /// A copy queue on any engine that is tuned for PCIe. On most GPUs all are.
+    Copy,
+    /// A copy queue on any engine that is tuned for xGMI (C20).
+    XgmiCopy,
+    CopyOnEngine(u32),
 }
 
 impl HardwareQueue {
     pub fn new(gpu: &Arc<Gpu>, kind: Kind, ring_bytes: usize, engine: Option<u32>) -> Result<Self> {
         gpu.health.check()?;
+        // A queue that may be given any copy must not land on an engine that works one way only.
+        let sdma = &gpu.chip.generation.sdma;
+        let two_way = || gpu.links.engines_for_host(sdma, false).first().copied();
+        let engine = engine.or_else(|| sdma.upload_engine_is_one_way.then(two_way).flatten());
         let mut queue = match (kind, engine) {
             (Kind::Compute, _) => Self::create_compute(gpu, ring_bytes),
-            (_, Some(engine)) if gpu.vm.kfd.minor_version < since::SDMA_BY_ENGINE => {
-                Self::hunt_for_engine(gpu, ring_bytes, engine)
-            }
-            _ => Self::create(gpu, Role::Copy(engine), ring_bytes),
+            (Kind::Copy, None) => Self::create(gpu, Role::Copy, ring_bytes),
+            (Kind::Copy, Some(engine)) => Self::create_on_engine(gpu, ring_bytes, engine),
         }?;
         queue.doorbells = Some(map_doorbells(gpu, queue.doorbell_offset)?);
         gpu.monitor.watch(Arc::downgrade(queue.status()) as _);
@@ -66,22 +75,31 @@ impl HardwareQueue {
     }
 
     fn create_compute(gpu: &Arc<Gpu>, ring_bytes: usize) -> Result<Self> {
-        let (sizes, fallback) = Sizes::of(gpu, &gpu.chip.generation.compute.wave_state);
+        let (sizes, fallback) = Sizes::of(gpu, &gpu.compute()?.wave_state);
         match (Self::create(gpu, Role::Compute(sizes), ring_bytes), fallback) {
             (Err(error), Some(smaller)) if errno_of(&error) == Some(Errno::EINVAL) => {
-                tracing::warn!("this kernel insists on too small a wave save area; update Linux");
+                log!(warn, "this kernel insists on too small a wave save area; update Linux");
                 Self::create(gpu, Role::Compute(smaller), ring_bytes)
             }
             (queue, _) => queue,
         }
     }
 
-    /// An older kernel hands out the first free slot of either engine (S15). So take slots until
-    /// one is on the right engine, and then give the others back.
-    fn hunt_for_engine(gpu: &Arc<Gpu>, ring_bytes: usize, engine: u32) -> Result<Self> {
+    fn create_on_engine(gpu: &Arc<Gpu>, ring_bytes: usize, engine: u32) -> Result<Self> {
+        if gpu.vm.kfd.minor_version >= since::SDMA_BY_ENGINE {
+            return Self::create(gpu, Role::CopyOnEngine(engine), ring_bytes);
+        }
+        // An older kernel cannot be told the engine. On an MI300 the driver cannot find out
+        // which one it chose either, so the right kind of engine has to do, as it does for ROCr.
+        let role = if engine < gpu.links.pcie_engines { Role::Copy } else { Role::XgmiCopy };
+        if !gpu.chip.generation.sdma.doorbell_tells_engine {
+            return Self::create(gpu, role, ring_bytes);
+        }
+        // Elsewhere it hands out the first free slot of any engine (S15). So take slots until one is
+        // on the right engine, and then give the others back.
         let mut others = Vec::new();
         loop {
-            let queue = Self::create(gpu, Role::Copy(None), ring_bytes)?;
+            let queue = Self::create(gpu, role, ring_bytes)?;
             if queue.engine() == Some(engine) {
                 return Ok(queue);
             }
@@ -90,9 +108,13 @@ impl HardwareQueue {
     }
 
     fn create(gpu: &Arc<Gpu>, role: Role, ring_bytes: usize) -> Result<Self> {
-        let (kind, engine) = match role {
-            Role::Compute(_) => (Kind::Compute, None),
-            Role::Copy(engine) => (Kind::Copy, engine),
+        let (kind, queue_type, engine) = match role {
+            Role::Compute(_) => (Kind::Compute, uapi::KFD_IOC_QUEUE_TYPE_COMPUTE, None),
+            Role::Copy => (Kind::Copy, uapi::KFD_IOC_QUEUE_TYPE_SDMA, None),
+            Role::XgmiCopy => (Kind::Copy, uapi::KFD_IOC_QUEUE_TYPE_SDMA_XGMI, None),
+            Role::CopyOnEngine(engine) => {
+                (Kind::Copy, uapi::KFD_IOC_QUEUE_TYPE_SDMA_BY_ENG_ID, Some(engine))
+            }
         };
         let ring = Arc::new(Bo::new(&gpu.vm, Heap::Gtt, ring_bytes)?);
         let status = Arc::new(Status::new(gpu, kind, &ring)?);
@@ -102,11 +124,7 @@ impl HardwareQueue {
             write_pointer_address: status.write_pointer_address(),
             read_pointer_address: status.read_pointer_address(),
             gpu_id: gpu.vm.gpu_id,
-            queue_type: match (kind, engine) {
-                (Kind::Compute, _) => uapi::KFD_IOC_QUEUE_TYPE_COMPUTE,
-                (Kind::Copy, None) => uapi::KFD_IOC_QUEUE_TYPE_SDMA,
-                (Kind::Copy, Some(_)) => uapi::KFD_IOC_QUEUE_TYPE_SDMA_BY_ENG_ID,
-            },
+            queue_type,
             queue_percentage: uapi::KFD_MAX_QUEUE_PERCENTAGE,
             queue_priority: NORMAL_PRIORITY,
             sdma_engine_id: engine.unwrap_or(0),
@@ -117,7 +135,7 @@ impl HardwareQueue {
                 let save_area = SaveArea::new(gpu, sizes, status.error_address())?;
                 Some((Bo::new(&gpu.vm, Heap::Vram, PAGE)?, save_area))
             }
-            Role::Copy(_) => None,
+            _ => None,
         };
         if let Some((end_of_pipe, save_area)) = &compute {
             request.eop_buffer_address = end_of_pipe.address();
@@ -129,10 +147,14 @@ impl HardwareQueue {
         // SAFETY: the queue keeps its buffers until it has been destroyed.
         let reply = unsafe { gpu.vm.kfd.call_unchecked(request) }
             .map_err(|error| explain(gpu, kind, error))?;
+        if kind == Kind::Compute {
+            count_compute_queue(gpu);
+        }
         Ok(Self {
             buffers: ManuallyDrop::new(Buffers { ring, status, compute }),
             id: reply.queue_id,
             destroyed: None,
+            chosen_engine: engine,
             doorbell_offset: reply.doorbell_offset,
             doorbells: None,
         })
@@ -146,8 +168,12 @@ impl HardwareQueue {
         &self.buffers.status
     }
 
-    /// The SDMA engine. KFD does not say which it chose, but each has its own range of doorbells.
+    /// The SDMA engine. KFD does not say which it chose, but on most GPUs each has its own range of
+    /// doorbells.
     pub fn engine(&self) -> Option<u32> {
+        if !self.status().gpu.chip.generation.sdma.doorbell_tells_engine {
+            return self.chosen_engine;
+        }
         let doorbell = self.doorbell_offset as usize % PAGE / size_of::<u64>();
         let engine = doorbell.checked_sub(FIRST_SDMA_DOORBELL)? / DOORBELLS_PER_SDMA_ENGINE;
         self.buffers.compute.is_none().then_some(engine as u32)
@@ -164,6 +190,19 @@ impl HardwareQueue {
         }
     }
 
+    /// A queue whose share of the engine is 0 is taken off it, and its running waves are saved (Q24).
+    pub fn set_scheduled(&self, scheduled: bool) -> Result<()> {
+        let request = uapi::UpdateQueue {
+            ring_base_address: self.ring().address(),
+            queue_id: self.id,
+            ring_size: self.ring().len() as u32,
+            queue_percentage: if scheduled { uapi::KFD_MAX_QUEUE_PERCENTAGE } else { 0 },
+            queue_priority: NORMAL_PRIORITY,
+        };
+        // SAFETY: the ring is the one that the queue has already.
+        unsafe { self.status().gpu.vm.kfd.call_unchecked(request) }.map(drop)
+    }
+
     /// Takes it off the engine, with any work that it still has.
     pub fn destroy(&mut self) -> Result<()> {
         let kfd = &self.buffers.status.gpu.vm.kfd;
@@ -174,12 +213,28 @@ impl HardwareQueue {
 
 impl Drop for HardwareQueue {
     fn drop(&mut self) {
+        if self.buffers.compute.is_some() {
+            self.status().gpu.compute_queues.fetch_sub(1, Ordering::Relaxed);
+        }
         match self.destroy() {
             // SAFETY: this is the field's last use.
             Ok(()) => unsafe { ManuallyDrop::drop(&mut self.buffers) },
             Err(Error::Forked) => {}
-            Err(error) => tracing::warn!("leaking the memory of {}: {error}", self.status().name),
+            Err(error) => log!(warn, "leaking the memory of {}: {error}", self.status().name),
         }
+    }
+}
+
+/// Warns at the first queue that may have to be swapped out, where that is risky (N13).
+fn count_compute_queue(gpu: &Gpu) {
+    let earlier = gpu.compute_queues.fetch_add(1, Ordering::Relaxed);
+    let is_risky = gpu.compute().is_ok_and(|compute| compute.may_lose_doorbells);
+    if is_risky && gpu.info.resident_compute_queues == Some(earlier) {
+        let name = &gpu.info.name;
+        log!(
+            warn,
+            "{name} runs {earlier} compute queues at once; with more, some may never be woken"
+        );
     }
 }
 
@@ -198,11 +253,11 @@ fn explain(gpu: &Gpu, kind: Kind, error: Error) -> Error {
         (Kind::Copy, Some(Errno::ENOMEM)) => {
             let each = gpu.node.optional("num_sdma_queues_per_engine").unwrap_or(0);
             Error::OutOfQueues(format!(
-                "each copy engine of {name} has {each} queues for all processes together ({error})"
+                "each copy engine of {name} has {each} queues for all processes together"
             ))
         }
         (_, Some(Errno::ENOSPC)) => {
-            Error::OutOfQueues(format!("this process has all that it may on {name} ({error})"))
+            Error::OutOfQueues(format!("this process has as many queues as {name} allows it"))
         }
         (_, Some(Errno::EIO)) => gpu.monitor.poll(&gpu.health).err().unwrap_or(error),
         _ => error,

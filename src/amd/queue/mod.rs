@@ -17,43 +17,65 @@ use crate::amd::gpu::Gpu;
 use crate::amd::packets::RingFormat;
 use crate::amd::packets::pm4;
 use crate::amd::packets::sdma;
+use crate::backend::recording::Recording;
 use crate::backend::{self, Encoder, Fence, Kind};
 use crate::error::{Awaited, Result, refuse};
 use hardware::HardwareQueue;
 use ring::Ring;
 use scratch::Scratch;
 
-/// Each version of a patched list that is in flight pins an image. A host that outruns the GPU is
-/// held back once about twice this much is pinned, as it is by a full ring.
-const IMAGE_BYTES_PER_LAP: usize = 128 << 20;
+/// Each version of a patched list that is in flight pins a command buffer. After every "lap" of this
+/// many bytes, the queue waits until the lap before it has finished. So a host that outruns the GPU
+/// is held back once about twice this much is pinned, as it is by a full ring.
+const BYTES_PER_LAP: usize = 128 << 20;
 
 pub struct Queue {
     /// Declared first, so that the queue stops before its scratch is freed.
     ring: Ring,
     scratch: Scratch,
-    /// Kept between submissions for its capacity.
+    /// The packets that go before a list. The vector is kept for its capacity.
     prologue: Vec<u32>,
-    /// The count of submissions when this lap began, and the bytes of images written since.
-    lap: (u64, usize),
+    /// The number of submissions when this lap began.
+    lap_start: u64,
+    /// The bytes of command buffers that were written since.
+    lap_bytes: usize,
 }
 
 impl Queue {
     pub fn new(gpu: &Arc<Gpu>, kind: Kind, ring_bytes: usize, engine: Option<u32>) -> Result<Self> {
         let ring = Ring::new(HardwareQueue::new(gpu, kind, ring_bytes, engine)?);
-        Ok(Self { ring, scratch: Scratch::default(), prologue: Vec::new(), lap: (0, 0) })
+        Ok(Self {
+            ring,
+            scratch: Scratch::default(),
+            prologue: Vec::new(),
+            lap_start: 0,
+            lap_bytes: 0,
+        })
     }
 
-    fn submit_compute(&mut self, list: &ComputeEncoder, timeout: Duration) -> Result<()> {
+    fn submit_compute(
+        &mut self,
+        recording: &Recording,
+        list: &mut ComputeEncoder,
+        timeout: Duration,
+    ) -> Result<()> {
         let status = self.ring.status();
-        if list.fresh_bytes > 0 && self.lap.1 >= IMAGE_BYTES_PER_LAP {
-            status.wait_for(self.lap.0, timeout, Awaited::RingSpace)?;
-            self.lap = (status.submitted(), 0);
-        }
-        self.lap.1 += list.fresh_bytes;
+        status.gpu.health.check()?;
         self.prologue.clear();
-        if let Some(wave_bytes) = list.scratch_bytes() {
-            self.scratch.bind(status, wave_bytes, &mut self.prologue)?;
+        let launches = list.scratch_bytes();
+        if let Some(wave_bytes) = launches {
+            list.use_scratch(self.scratch.bind(status, wave_bytes, &mut self.prologue)?);
         }
+        let fresh_bytes = list.bytes_to_write(recording, &**status);
+        if fresh_bytes > 0 {
+            if self.lap_bytes >= BYTES_PER_LAP {
+                status.wait_for(self.lap_start, timeout, Awaited::RingSpace)?;
+                (self.lap_start, self.lap_bytes) = (status.submitted(), 0);
+            }
+            list.write_buffer(recording)?;
+            self.lap_bytes += fresh_bytes.next_power_of_two();
+        }
+        list.encode_upload(&mut self.prologue);
         let (address, value) = status.next_fence();
         // Once the fence has passed, memory is freed and reused, so no write to it may linger in a
         // cache.
@@ -63,15 +85,22 @@ impl Queue {
             refuse!("the list needs more indirect buffers than this queue's ring can name");
         }
         self.ring.write(&parts, timeout)?;
-        if !self.prologue.is_empty() {
+        if launches.is_some() {
             self.scratch.bound();
         }
         self.ring.status().count_submission();
         self.ring.publish();
+        list.submitted(self.ring.status());
         Ok(())
     }
 
-    fn submit_copy(&mut self, list: &CopyEncoder, timeout: Duration) -> Result<()> {
+    fn submit_copy(
+        &mut self,
+        recording: &Recording,
+        list: &mut CopyEncoder,
+        timeout: Duration,
+    ) -> Result<()> {
+        list.refresh(recording);
         let (address, value) = self.ring.status().next_fence();
         let fence = sdma::fence(address, value, self.ring.status().gpu.chip.generation.sdma.fence);
         let parts = [list.words(), list.ending(), &fence];
@@ -96,14 +125,21 @@ impl Queue {
 }
 
 impl backend::Queue for Queue {
-    fn submit(&mut self, encoder: &dyn Encoder, timeout: Duration) -> Result<()> {
-        let encoder: &dyn Any = encoder;
+    fn submit(
+        &mut self,
+        recording: &Recording,
+        encoder: &mut dyn Encoder,
+        timeout: Duration,
+    ) -> Result<()> {
+        let encoder: &mut dyn Any = encoder;
         let mismatch = "the API admits only lists of the queue's own device and kind";
         match self.ring.status().format {
             RingFormat::Pm4 => {
-                self.submit_compute(encoder.downcast_ref().expect(mismatch), timeout)
+                self.submit_compute(recording, encoder.downcast_mut().expect(mismatch), timeout)
             }
-            RingFormat::Sdma => self.submit_copy(encoder.downcast_ref().expect(mismatch), timeout),
+            RingFormat::Sdma => {
+                self.submit_copy(recording, encoder.downcast_mut().expect(mismatch), timeout)
+            }
         }
     }
 
@@ -119,7 +155,12 @@ impl backend::Queue for Queue {
         self.ring.hardware.engine()
     }
 
+    fn set_scheduled(&mut self, scheduled: bool) -> Result<()> {
+        self.ring.hardware.set_scheduled(scheduled)
+    }
+
     fn stop(&mut self) -> Result<()> {
+        // If the queue cannot be stopped, its waves may still use the scratch.
         self.ring
             .hardware
             .destroy()

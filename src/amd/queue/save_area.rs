@@ -79,9 +79,10 @@ mod tests {
 
     #[test]
     fn sizes_are_those_of_q9() {
+        let state = &GFX11.compute.as_ref().unwrap().wave_state;
         let full = Sizes { control_stack: 0xA000, waves: 0x2BE_A000, debug: 0x18000 };
         let cut_down = Sizes { control_stack: 0x8000, waves: 0x266_C000, debug: 0x15000 };
-        assert_eq!(Sizes::new(96, &GFX11.compute.wave_state, 0x60000), full);
-        assert_eq!(Sizes::new(84, &GFX11.compute.wave_state, 0x60000), cut_down);
+        assert_eq!(Sizes::new(96, state, 0x60000), full);
+        assert_eq!(Sizes::new(84, state, 0x60000), cut_down);
     }
 }

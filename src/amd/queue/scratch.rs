@@ -5,8 +5,7 @@ use std::collections::VecDeque;
 use super::status::Status;
 use crate::amd::gpu::Gpu;
 use crate::amd::memory::bo::{Bo, Heap};
-use crate::amd::packets::halves;
-use crate::amd::packets::pm4::{self, register};
+use crate::amd::packets::pm4::{self, ScratchRegisters};
 use crate::backend::Fence;
 use crate::error::{Error, Result};
 
@@ -36,7 +35,12 @@ impl Scratch {
     /// Adds the packets that give a list's waves `wave_bytes` each. They stand in the ring, not in
     /// the list, so a recorded list never holds the address of an outgrown buffer.
     #[inline]
-    pub fn bind(&mut self, queue: &Status, wave_bytes: u32, words: &mut Vec<u32>) -> Result<()> {
+    pub fn bind(
+        &mut self,
+        queue: &Status,
+        wave_bytes: u32,
+        words: &mut Vec<u32>,
+    ) -> Result<ScratchRegisters> {
         while self.outgrown.front().is_some_and(|(count, _)| *count <= queue.completed()) {
             self.outgrown.pop_front();
         }
@@ -46,16 +50,16 @@ impl Scratch {
         if self.changed {
             words.extend_from_slice(&pm4::partial_flush());
         }
-        let (address, size) = self
-            .current
-            .as_ref()
-            .map_or((0, 0), |buffer| (buffer.bo.address(), buffer.tmpring_size));
-        pm4::set_registers(words, register::DISPATCH_SCRATCH_BASE_LO, &halves(address >> 8));
-        pm4::set_registers(words, register::TMPRING_SIZE, &[size]);
-        Ok(())
+        let registers = |Buffer { bo, tmpring_size, .. }: &Buffer| ScratchRegisters {
+            address: bo.address(),
+            tmpring_size: *tmpring_size,
+        };
+        let registers = self.current.as_ref().map(registers).unwrap_or_default();
+        pm4::set_scratch(words, registers);
+        Ok(registers)
     }
 
-    /// The packets from [`bind`](Self::bind) are in the ring.
+    /// Notes that the packets from [`bind`](Self::bind) have reached the ring.
     pub fn bound(&mut self) {
         self.changed = false;
     }
@@ -77,7 +81,7 @@ impl Scratch {
 
 impl Buffer {
     fn new(gpu: &Gpu, wave_bytes: u32) -> Result<Self> {
-        let granule = gpu.chip.generation.compute.scratch_granule_bytes;
+        let granule = gpu.compute()?.scratch_granule_bytes;
         let wave_bytes = wave_bytes.next_multiple_of(granule);
         let engines = gpu.shader_engines;
         let slots_per_cu = gpu.node.count("max_slots_scratch_cu")?;

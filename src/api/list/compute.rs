@@ -1,4 +1,4 @@
-//! The verbs of a compute list.
+//! The commands that only a compute list has.
 
 use std::sync::Arc;
 
@@ -38,13 +38,37 @@ impl ComputeList {
         )
     }
 
-    /// Launches a kernel that may overlap the launches before it, which saves a barrier. Those go
-    /// back to the queue's last [`barrier`](Self::barrier), or else include its last `exec`.
+    /// Launches a kernel without waiting for the launches before it, so that it can run beside them.
+    ///
+    /// It may overlap every launch on the queue back to the last [`barrier`](Self::barrier), or back
+    /// to and including the last [`exec`](Self::exec), whichever is later.
     ///
     /// # Safety
     ///
     /// As for [`exec`](Self::exec). Besides, it must neither write what those launches touch nor
     /// read what they write.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use hcq::{Device, Grid};
+    /// # let gpu = Device::open("sim:0")?;
+    /// # let add_one = gpu.load(include_bytes!("../../../kernels/suite.hsaco"))?.kernel("add_one")?;
+    /// // `add_one` stores its second argument plus one in its first.
+    /// let [a, b, c] = [gpu.upload(&[1f32])?, gpu.upload(&[0f32])?, gpu.upload(&[0f32])?];
+    /// let (mut list, one) = (gpu.compute_list(), Grid::linear(1, 1));
+    /// unsafe {
+    ///     list.exec(&add_one, one, (&b, &a))?;
+    ///     // Allowed: both launches read `a`, and each writes a buffer of its own.
+    ///     list.exec_independent(&add_one, one, (&c, &a))?;
+    ///     // This one reads `c` and writes `a`. Either would rule out `exec_independent`.
+    ///     list.exec(&add_one, one, (&a, &c))?;
+    /// }
+    /// let mut queue = gpu.compute_queue()?;
+    /// queue.submit(&mut list)?;
+    /// queue.synchronize(Duration::from_secs(60))?;
+    /// assert_eq!(a.to_vec::<f32>()?, [3.0]);
+    /// # Ok::<(), hcq::Error>(())
+    /// ```
     #[inline]
     pub unsafe fn exec_independent(
         &mut self,

@@ -1,4 +1,4 @@
-//! The verbs of a copy list.
+//! The commands that only a copy list has.
 
 use super::{CopyList, Place};
 use crate::api::buffer::Buffer;
@@ -68,19 +68,20 @@ impl CopyList {
             refuse!("cannot copy {len} bytes to a buffer of {}; slice the longer one", to.len());
         }
         let within_host = to.memory() == Memory::Host && from.memory() == Memory::Host;
+        let imported = [to, from].map(Buffer::is_imported);
         let (to, from) = (to.address(), from.address());
         if to.abs_diff(from) < len as u64 {
             refuse!("the {len} bytes at {from:#x} overlap their destination at {to:#x}");
         }
-        Ok(Command::Copy { to, from, len, within_host })
+        Ok(Command::Copy { to, from, len, within_host, imported })
     }
 
     fn fill_command(&self, to: &Buffer, pattern: u32) -> Result<Command> {
         to.expect_reachable(&self.device)?;
-        let (to, len) = (to.address(), to.len());
+        let (to, len, imported) = (to.address(), to.len(), to.is_imported());
         if !to.is_multiple_of(4) || !len.is_multiple_of(4) {
             refuse!("a fill covers whole 4-byte words, not {len} bytes at {to:#x}");
         }
-        Ok(Command::Fill { to, len, pattern })
+        Ok(Command::Fill { to, len, pattern, imported })
     }
 }

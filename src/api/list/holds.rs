@@ -1,4 +1,8 @@
-//! Keeps alive what a list names, without touching a reference count for each use.
+//! Keeps alive the buffers, signals and kernels that a list names.
+//!
+//! An atomic reference count for each use would be a good part of the cost of recording a launch.
+//! So the list takes one reference to each object, however often it names it. A "place" is one such
+//! use, such as one argument of one launch.
 
 use std::any::Any;
 use std::collections::hash_map::Entry;
@@ -21,7 +25,7 @@ pub(crate) struct Holds {
     /// to know, so recording does not count.
     objects: FxHashMap<usize, (Hold, usize)>,
     counted: usize,
-    /// Some keys of `objects`, each in the place that it hashes to.
+    /// A small cache of keys that `objects` is known to have, which saves most look-ups.
     recent: [usize; RECENT],
     /// The set that was last submitted.
     frozen: Option<HoldSet>,
@@ -86,7 +90,7 @@ impl Holds {
         frozen
     }
 
-    /// Returns the object's count.
+    /// Makes sure that the object is held, and returns the number of places counted for it.
     fn retain<T: Any + Send + Sync>(&mut self, object: &Arc<T>) -> &mut usize {
         let key = key_of(Some(object));
         self.recent[place_of(key)] = key;
@@ -97,7 +101,7 @@ impl Holds {
         uses
     }
 
-    /// Empties the frozen set, or leaves it to the queues that still share it.
+    /// Gives up the set that was last submitted. It is emptied for reuse, unless a queue still has it.
     fn thaw(&mut self) {
         self.current = false;
         match self.frozen.as_mut().and_then(Arc::get_mut) {

@@ -3,6 +3,7 @@
 mod compute;
 mod copy;
 mod holds;
+mod timeline_steps;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -16,6 +17,7 @@ use crate::backend::recording::{Command, Recording};
 use crate::backend::{Encoder, Kind};
 use crate::error::{Error, Result, refuse};
 use holds::Holds;
+pub(crate) use timeline_steps::{PendingSteps, TimelineSteps};
 
 /// The most words that one call of [`List::raw_packets`] takes: a quarter of the smallest ring.
 const MAX_RAW_WORDS: usize = 256;
@@ -39,12 +41,34 @@ pub type CopyList = List<CopyEngine>;
 /// A list keeps alive whatever it names. It can be submitted any number of times, to any of its
 /// device's queues, and changed or dropped at any time: work in flight keeps the form in which it
 /// was submitted. A call that fails leaves the list as it was.
+///
+/// Recording a command gives a slot, by which it can be patched later:
+///
+/// ```
+/// # use std::time::Duration;
+/// # let gpu = hcq::Device::open("sim:0")?;
+/// let (first, second) = (gpu.upload(&[1u32])?, gpu.upload(&[2u32])?);
+/// let both = gpu.upload(&[0u32; 2])?;
+/// let (mut list, mut queue) = (gpu.copy_list(), gpu.copy_queue()?);
+///
+/// let copy = list.copy(&both.slice(..4)?, &first)?;
+/// queue.submit(&mut list)?;
+/// // This does not change the submission above, even if that has not run yet.
+/// list.patch_copy(copy, &both.slice(4..)?, &second)?;
+/// queue.submit(&mut list)?;
+///
+/// queue.synchronize(Duration::from_secs(60))?;
+/// assert_eq!(both.to_vec::<u32>()?, [1, 2]);
+/// # Ok::<(), hcq::Error>(())
+/// ```
 pub struct List<K> {
     pub(crate) recording: Recording,
     pub(crate) encoder: Box<dyn Encoder>,
     pub(crate) holds: Holds,
+    pub(crate) timeline_steps: TimelineSteps,
     pub(crate) device: Device,
-    /// Tells this list's slots from those of others, and from its own before it was cleared.
+    /// Each slot carries this number, which changes when the list is cleared. So a slot of another
+    /// list, or an old one, can be refused.
     identity: u64,
     kind: PhantomData<fn() -> K>,
 }
@@ -103,7 +127,7 @@ impl SignalRef<'_> {
         if owner.platform() != device.platform() {
             refuse!("a signal of {owner:?} cannot be used on {device:?} of another platform");
         }
-        Ok(())
+        device.0.fork_guard.check()
     }
 
     /// The command that waits for `value`, and the signal that it names.
@@ -138,6 +162,7 @@ impl<K> List<K> {
             recording: Recording::default(),
             encoder: device.0.backend.encoder(kind),
             holds: Holds::default(),
+            timeline_steps: TimelineSteps::default(),
             device: device.clone(),
             identity: new_identity(),
             kind: PhantomData,
@@ -149,7 +174,7 @@ impl<K> List<K> {
     ///
     /// The signal may be submitted later, but to another queue. Linux 6.1 does not share a copy
     /// engine's time among its queues, so there a waiting copy queue may hold up the others on its
-    /// engine, and with them [`Buffer::read`](crate::Buffer::read) and `write` (S15).
+    /// engine, and with them [`Buffer::read`](crate::Buffer::read) and `write`.
     pub fn wait<'a>(&mut self, signal: impl Into<SignalRef<'a>>, value: u64) -> Result<WaitSlot> {
         let (command, signal) = signal.into().wait(value, &self.device)?;
         let place = self.append(command);
@@ -172,13 +197,18 @@ impl<K> List<K> {
     }
 
     /// Sets `signal` to `value` once all earlier work of the queue has finished.
+    ///
+    /// A timeline only rises, so a list that signals one must be [patched](Self::patch_signal)
+    /// before it is submitted again.
     pub fn signal<'a>(
         &mut self,
         signal: impl Into<SignalRef<'a>>,
         value: u64,
     ) -> Result<SignalSlot> {
-        let (command, signals) = signal.into().signal(value, &self.device)?;
+        let target = signal.into();
+        let (command, signals) = target.signal(value, &self.device)?;
         let place = self.append(command);
+        self.timeline_steps.set(place.command, target, value);
         for signal in &signals {
             self.holds.push(signal.as_ref().map(|signal| &signal.0));
         }
@@ -193,8 +223,10 @@ impl<K> List<K> {
         value: u64,
     ) -> Result<()> {
         self.expect_own(place)?;
-        let (command, signals) = signal.into().signal(value, &self.device)?;
+        let target = signal.into();
+        let (command, signals) = target.signal(value, &self.device)?;
         self.replace(place, command);
+        self.timeline_steps.set(place.command, target, value);
         for (hold, signal) in (place.first_hold..).zip(&signals) {
             self.holds.replace(hold, signal.as_ref().map(|signal| &signal.0));
         }
@@ -204,6 +236,7 @@ impl<K> List<K> {
     /// Writes the time at which all earlier work of the queue has finished.
     pub fn timestamp(&mut self, timestamp: &Timestamp) -> Result<TimestampSlot> {
         self.device.expect_own(&timestamp.0.device, "timestamp")?;
+        self.device.0.fork_guard.check()?;
         let place = self.append(Command::Timestamp(timestamp.0.stamp.handle()));
         self.holds.push(Some(&timestamp.0));
         Ok(TimestampSlot(place))
@@ -218,6 +251,7 @@ impl<K> List<K> {
     ) -> Result<()> {
         self.expect_own(place)?;
         self.device.expect_own(&timestamp.0.device, "timestamp")?;
+        self.device.0.fork_guard.check()?;
         self.replace(place, Command::Timestamp(timestamp.0.stamp.handle()));
         self.holds.replace(place.first_hold, Some(&timestamp.0));
         Ok(())
@@ -249,6 +283,7 @@ impl<K> List<K> {
         self.recording.clear();
         self.encoder.clear();
         self.holds.clear();
+        self.timeline_steps.clear();
         self.identity = new_identity();
     }
 
@@ -262,7 +297,7 @@ impl<K> List<K> {
         self.recording.commands.is_empty()
     }
 
-    /// Adds a command. The caller then pushes what it names.
+    /// Adds a command. The caller must then add the objects that it names to `holds`.
     #[inline(always)]
     fn append(&mut self, command: Command) -> Place {
         let place =

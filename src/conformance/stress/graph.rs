@@ -8,7 +8,7 @@ const STEPS: usize = 400;
 /// Of [`Work::Kernel`]: whole groups of this many work-items, or one smaller group.
 pub(super) const GROUP: usize = 64;
 
-/// Who does a stream's work.
+/// Who does a script's work.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Worker {
     Compute,
@@ -56,17 +56,18 @@ pub(super) enum Work {
 
 #[derive(Debug)]
 pub(super) struct Step {
-    /// Other streams, and how many steps of each must be over.
+    /// Other scripts, and how many steps of each must be over.
     pub waits: Vec<(usize, usize)>,
     pub work: Work,
-    /// Whether another stream waits for it.
+    /// Whether another script waits for it.
     pub is_awaited: bool,
 }
 
+/// The steps of one queue, or of one host thread.
 #[derive(Default)]
-pub(super) struct Stream {
+pub(super) struct Script {
     pub steps: Vec<Step>,
-    /// For each stream, how many of its steps are known to be over.
+    /// For each script, how many of its steps are known to be over.
     known: Vec<usize>,
     /// The first of its launches that an independent one would overlap.
     overlapped_from: usize,
@@ -75,11 +76,11 @@ pub(super) struct Stream {
 /// What the buffers hold, and who may touch them.
 pub(super) struct Model {
     pub contents: Vec<Vec<u8>>,
-    /// For each stream, its worker and the buffers that it reaches: at least two.
+    /// For each script, its worker and the buffers that it reaches: at least two.
     pub workers: Vec<(Worker, Vec<usize>)>,
 }
 
-/// The steps that last touched a buffer, each as a stream and a count of its steps.
+/// The steps that last touched a buffer, each as a script and a count of its steps.
 #[derive(Clone, Default)]
 struct Uses {
     writer: Option<(usize, usize)>,
@@ -88,10 +89,10 @@ struct Uses {
 
 impl Model {
     /// Makes up a round of work, and does it to the contents.
-    pub fn next_round(&mut self, rng: &mut Rng) -> Vec<Stream> {
+    pub fn next_round(&mut self, rng: &mut Rng) -> Vec<Script> {
         let count = self.workers.len();
-        let stream = |_| Stream { known: vec![0; count], ..Stream::default() };
-        let mut streams: Vec<_> = (0..count).map(stream).collect();
+        let script = |_| Script { known: vec![0; count], ..Script::default() };
+        let mut scripts: Vec<_> = (0..count).map(script).collect();
         let (mut uses, mut index) = (vec![Uses::default(); self.contents.len()], 0);
         for _ in 0..STEPS {
             // Runs on one queue show faults within it, and changes show those between queues.
@@ -101,17 +102,17 @@ impl Model {
             let (work, written, read) = self.make_work(index, rng);
             let mut needs = std::mem::take(&mut uses[written].readers);
             needs.extend([written, read].into_iter().filter_map(|buffer| uses[buffer].writer));
-            append(&mut streams, index, work, &needs);
-            let step = (index, streams[index].steps.len());
+            append(&mut scripts, index, work, &needs);
+            let step = (index, scripts[index].steps.len());
             uses[read].readers.push(step);
             uses[written].writer = Some(step);
         }
-        streams
+        scripts
     }
 
     /// Also returns the buffer that it writes and the one that it reads.
-    fn make_work(&mut self, stream: usize, rng: &mut Rng) -> (Work, usize, usize) {
-        let (worker, reached) = &self.workers[stream];
+    fn make_work(&mut self, script: usize, rng: &mut Rng) -> (Work, usize, usize) {
+        let (worker, reached) = &self.workers[script];
         let [to, from] = [(); 2].map(|()| reached[rng.usize(..reached.len())]);
         let is_rare = rng.u8(..12) == 0;
         let work = match worker {
@@ -185,28 +186,28 @@ impl Model {
 }
 
 /// Adds a step, with no more waits and barriers than it `needs`.
-fn append(streams: &mut [Stream], index: usize, mut work: Work, needs: &[(usize, usize)]) {
+fn append(scripts: &mut [Script], index: usize, mut work: Work, needs: &[(usize, usize)]) {
     let mut waits = Vec::new();
     for &(other, count) in needs {
-        if other != index && count > streams[index].known[other] {
-            streams[index].known[other] = count;
-            streams[other].steps[count - 1].is_awaited = true;
+        if other != index && count > scripts[index].known[other] {
+            scripts[index].known[other] = count;
+            scripts[other].steps[count - 1].is_awaited = true;
             waits.push((other, count));
         }
     }
-    let stream = &mut streams[index];
+    let script = &mut scripts[index];
     let conflicts =
-        needs.iter().any(|&(other, count)| other == index && count > stream.overlapped_from);
+        needs.iter().any(|&(other, count)| other == index && count > script.overlapped_from);
     match &mut work {
         Work::Kernel { is_independent: true, .. } if !conflicts => {}
         other => {
             if let Work::Kernel { is_independent, .. } = other {
                 *is_independent = false;
             }
-            stream.overlapped_from = stream.steps.len();
+            script.overlapped_from = script.steps.len();
         }
     }
-    stream.steps.push(Step { waits, work, is_awaited: false });
+    script.steps.push(Step { waits, work, is_awaited: false });
 }
 
 /// From 1 to `most`, with each power of two about as likely as the next.

@@ -6,6 +6,7 @@
 mod graph;
 mod performer;
 
+use std::iter::repeat_n;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
@@ -13,8 +14,8 @@ use fastrand::Rng;
 
 use super::context::{Context, Stop, Verdict, ensure, expect};
 use crate::host::procfs;
-use crate::{Buffer, Device, Error, Memory, Result, Timeline};
-use graph::{Model, Stream, Work, Worker};
+use crate::{Buffer, Device, Error, Memory, Result, Route, Timeline};
+use graph::{Model, Script, Work, Worker};
 use performer::{Performer, Stage};
 
 tests![random_graphs];
@@ -31,10 +32,9 @@ fn random_graphs(cx: &Context<'_>) -> Verdict {
     let (start, mut rounds, mut operations, mut settled) = (Instant::now(), 0, 0, None);
     while cx.stress.map_or(rounds < QUICK_ROUNDS, |time| start.elapsed() < time) {
         rounds += 1;
-        operations += world.round(cx.timeout, &mut rng).map_err(|stop| match stop {
-            Stop::Fail(cause) => Stop::Fail(format!("seed {}, round {rounds}: {cause}", cx.seed)),
-            other => other,
-        })?;
+        operations += world
+            .round(cx.timeout, &mut rng)
+            .map_err(|stop| stop.at(format_args!("seed {}, round {rounds}", cx.seed)))?;
         if settled.is_none() && cx.stress.is_some_and(|time| start.elapsed() >= time / 10) {
             settled = resident_mebibytes();
         }
@@ -52,7 +52,7 @@ fn random_graphs(cx: &Context<'_>) -> Verdict {
 struct World {
     model: Model,
     buffers: Vec<Buffer>,
-    /// One for each stream, as are `counts` and `devices`.
+    /// One for each script, as are `counts` and `devices`.
     performers: Vec<Performer>,
     counts: Vec<(Timeline, u64)>,
     devices: Vec<Device>,
@@ -64,11 +64,14 @@ impl World {
         let (buffers, performers, counts, devices) = Default::default();
         let mut world = Self { model, buffers, performers, counts, devices };
         for cx in gpus {
-            let engines = cx.gpu.info().copy_engines;
-            // A copy queue that waits may hold up the others on its engine (S15).
-            let copies = (0..engines.min(2)).map(|engine| (Worker::Copy, engine));
-            let others = [Worker::Compute, Worker::Compute, Worker::Host].map(|worker| (worker, 0));
-            for (worker, engine) in copies.chain(others) {
+            // A copy queue that waits may hold up the others on its engine, so each has its own (S15).
+            let mut engines = cx.gpu.copy_engines_for(Route::ToHost);
+            engines.sort_unstable();
+            let copies = engines.into_iter().take(2).map(|engine| (Worker::Copy, engine));
+            let computing =
+                if cx.gpu.info().has_compute { cx.most_compute_queues().min(2) } else { 0 };
+            let others = repeat_n(Worker::Compute, computing).chain([Worker::Host]);
+            for (worker, engine) in copies.chain(others.map(|worker| (worker, 0))) {
                 world.performers.push(Performer::new(cx, worker, engine)?);
                 world.model.workers.push((worker, Vec::new()));
                 // Each soon rolls over.
@@ -111,41 +114,40 @@ impl World {
     /// Returns the number of launches, copies, fills, waits and signals.
     fn round(&mut self, timeout: Duration, rng: &mut Rng) -> Result<usize, Stop> {
         self.renew(rng.usize(..self.buffers.len()), rng)?;
-        let streams = self.model.next_round(rng);
+        let scripts = self.model.next_round(rng);
         let stage = &Stage { buffers: &self.buffers, counts: &self.counts, timeout };
         // The others then time out, so only the first failure tells the cause.
-        let failure = &OnceLock::new();
+        let failure = OnceLock::new();
         std::thread::scope(|scope| {
-            for (own, (performer, stream)) in self.performers.iter_mut().zip(&streams).enumerate() {
+            for (own, (performer, script)) in self.performers.iter_mut().zip(&scripts).enumerate() {
                 let mut rng = rng.fork();
+                let failure = &failure;
                 scope.spawn(move || {
-                    if let Err(Stop::Fail(cause)) =
-                        performer.perform(stage, own, &stream.steps, &mut rng)
-                    {
+                    if let Err(cause) = performer.perform(stage, own, &script.steps, &mut rng) {
                         failure.get_or_init(|| cause);
                     }
                 });
             }
         });
-        ensure(failure.get().is_none(), || failure.get().cloned().unwrap_or_default())?;
-        for ((timeline, value), stream) in self.counts.iter_mut().zip(&streams) {
-            *value += stream.steps.len() as u64;
+        failure.into_inner().map_or(Ok(()), Err)?;
+        for ((timeline, value), script) in self.counts.iter_mut().zip(&scripts) {
+            *value += script.steps.len() as u64;
             timeline.wait(*value, timeout)?;
         }
         for (index, (buffer, wanted)) in self.buffers.iter().zip(&self.model.contents).enumerate() {
             expect(format_args!("buffer {index}, {buffer:?}"), buffer, wanted)?;
         }
-        Ok(streams.iter().map(operations).sum())
+        Ok(scripts.iter().map(operations).sum())
     }
 }
 
-fn operations(stream: &Stream) -> usize {
+fn operations(script: &Script) -> usize {
     let count = |step: &graph::Step| {
         let work =
             if let Work::Replay { addends, .. } = &step.work { 2 * addends.len() } else { 1 };
         step.waits.len() + work + usize::from(step.is_awaited)
     };
-    stream.steps.iter().map(count).sum()
+    script.steps.iter().map(count).sum()
 }
 
 fn resident_mebibytes() -> Option<u64> {

@@ -1,4 +1,4 @@
-//! Does one stream of a graph, on a queue or on the host.
+//! Does one script of a graph, on a queue or on the host.
 
 use std::time::Duration;
 
@@ -20,10 +20,10 @@ pub(super) enum Performer {
     Host,
 }
 
-/// What the streams of a round share.
+/// What the scripts of a round share.
 pub(super) struct Stage<'a> {
     pub buffers: &'a [Buffer],
-    /// For each stream, the timeline that counts its steps, and its value when the round began.
+    /// For each script, the timeline that counts its steps, and its value when the round began.
     pub counts: &'a [(Timeline, u64)],
     pub timeout: Duration,
 }
@@ -40,7 +40,7 @@ impl Performer {
         })
     }
 
-    /// Submits all steps of the stream `own`. The last one is always signalled.
+    /// Submits all steps of the script `own`. The last one is always signalled.
     pub fn perform(
         &mut self,
         stage: &Stage<'_>,
@@ -116,9 +116,9 @@ impl Turn<'_> {
 }
 
 impl Stage<'_> {
-    /// What shows that `count` steps of a stream are over.
-    pub fn point(&self, stream: usize, count: usize) -> (&Timeline, u64) {
-        let (timeline, start) = &self.counts[stream];
+    /// What shows that `count` steps of a script are over.
+    pub fn point(&self, script: usize, count: usize) -> (&Timeline, u64) {
+        let (timeline, start) = &self.counts[script];
         (timeline, start + count as u64)
     }
 

@@ -111,7 +111,11 @@ impl Driver {
 
 impl Health for Driver {
     fn check(&self) -> Result<()> {
-        let stopped = |fault: &Fault| Error::Fault { device: "fake".into(), fault: fault.clone() };
+        let stopped = |fault: &Fault| Error::Fault {
+            device: "fake".into(),
+            fault: fault.clone(),
+            page_fault: None,
+        };
         self.fault.get().map(stopped).map_or(Ok(()), Err)
     }
 

@@ -12,6 +12,7 @@ use crate::backend::Fence;
 use crate::cuda::plan::{Plan, Point, Step};
 use crate::error::{Awaited, Result};
 use crate::host::sync::lock;
+use crate::host::unwind::log;
 
 /// The most unfinished calls in a stream. At about a thousand, CUDA blocks without a deadline.
 pub(super) const WINDOW: u64 = 512;
@@ -119,7 +120,7 @@ impl Lane {
             return;
         }
         if let Err(error) = self.issue_plans(feed, woken) {
-            tracing::error!("a queue takes no more work: {error}");
+            log!(error, "a queue takes no more work: {error}");
             // If even this fails, the queue never looks idle, and what it names is leaked.
             let _ = self.report(feed);
             self.progress.failure.get_or_init(|| error);

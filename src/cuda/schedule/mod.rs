@@ -162,7 +162,12 @@ impl Scheduler {
         }
         check()?;
         let queues = self.live_queues().iter().filter_map(|queue| queue.state_if_busy()).collect();
-        Err(Error::Timeout(Box::new(Timeout { awaited: awaited(), after: timeout, queues })))
+        Err(Error::Timeout(Box::new(Timeout {
+            awaited: awaited(),
+            after: timeout,
+            queues,
+            page_fault: None,
+        })))
     }
 
     fn watch(&self, queue: &Arc<Progress>) {

@@ -80,6 +80,14 @@ structures! {
         metadata_ring_size: u32,
     }
 
+    UpdateQueue = "kfd_ioctl_update_queue_args" {
+        ring_base_address: u64,
+        queue_id: u32,
+        ring_size: u32,
+        queue_percentage: u32,
+        queue_priority: u32,
+    }
+
     DestroyQueue = "kfd_ioctl_destroy_queue_args" { queue_id: u32, pad: u32 }
 
     SaveAreaHeader = "kfd_context_save_area_header" {
@@ -102,7 +110,6 @@ structures! {
     }
 
     SetEvent = "kfd_ioctl_set_event_args" { event_id: u32, pad: u32 }
-
 
     WaitEvents = "kfd_ioctl_wait_events_args" {
         events_ptr: u64,
@@ -222,12 +229,15 @@ structures! {
     }
 
     DrmMemory = "drm_amdgpu_memory_info" { vram: DrmHeap, cpu_accessible_vram: DrmHeap, gtt: DrmHeap }
+
+    DrmPageFault = "drm_amdgpu_info_gpuvm_fault" { addr: u64, status: u32, vmhub: u32 }
 }
 
 requests! {
     AMDKFD_IOC_GET_VERSION: GetVersion = request_code_read(b'K', 0x01);
     AMDKFD_IOC_CREATE_QUEUE: CreateQueue = request_code_readwrite(b'K', 0x02);
     AMDKFD_IOC_DESTROY_QUEUE: DestroyQueue = request_code_readwrite(b'K', 0x03);
+    AMDKFD_IOC_UPDATE_QUEUE: UpdateQueue = request_code_write(b'K', 0x07);
     AMDKFD_IOC_CREATE_EVENT: CreateEvent = request_code_readwrite(b'K', 0x08);
     AMDKFD_IOC_SET_EVENT: SetEvent = request_code_write(b'K', 0x0A);
     AMDKFD_IOC_WAIT_EVENTS: WaitEvents = request_code_readwrite(b'K', 0x0C);
@@ -245,6 +255,7 @@ requests! {
 constants! {
     KFD_IOC_QUEUE_TYPE_COMPUTE: u32 = 0;
     KFD_IOC_QUEUE_TYPE_SDMA: u32 = 1;
+    KFD_IOC_QUEUE_TYPE_SDMA_XGMI: u32 = 3;
     KFD_IOC_QUEUE_TYPE_SDMA_BY_ENG_ID: u32 = 4;
     KFD_MAX_QUEUE_PERCENTAGE: u32 = 100;
 
@@ -263,10 +274,14 @@ constants! {
     KFD_IOC_ALLOC_MEM_FLAGS_EXECUTABLE: u32 = 1 << 30;
     KFD_IOC_ALLOC_MEM_FLAGS_WRITABLE: u32 = 1 << 31;
 
+    HSA_IOLINK_TYPE_XGMI: u64 = 11;
     KFD_RUNTIME_ENABLE_MODE_ENABLE_MASK: u32 = 1;
     EC_QUEUE_WAVE_ABORT: u32 = 1;
     HSA_CAP_TRAP_DEBUG_FIRMWARE_SUPPORTED: u64 = 1 << 29;
 
     AMDGPU_INFO_DEV_INFO: u32 = 0x16;
     AMDGPU_INFO_MEMORY: u32 = 0x19;
+    AMDGPU_INFO_GPUVM_FAULT: u32 = 0x23;
+    AMDGPU_VMHUB_TYPE_MASK: u32 = 0xFF;
+    AMDGPU_VMHUB_TYPE_GFX: u32 = 0;
 }

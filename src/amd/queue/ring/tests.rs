@@ -28,9 +28,11 @@ fn skip(ring: &mut Ring, len: usize) {
 /// F8. The write pointer really travels there from 0, in the engine's own unit.
 fn pointers_cross_2_to_the_31_and_32(kind: Kind) {
     let machine = Machine::new(Config::default()).unwrap();
-    let device: Box<dyn Any> = Driver::new("sim", Arc::new(machine.process())).open(0).unwrap();
+    let device: Box<dyn Any> = Driver::new("sim", Arc::new(machine.process()), Default::default())
+        .open(0, Default::default())
+        .unwrap();
     let device: &Device = device.downcast_ref().unwrap();
-    let mut ring = Ring::new(HardwareQueue::new(&device.0, kind, 64 << 20, None).unwrap());
+    let mut ring = Ring::new(HardwareQueue::new(&device.gpu, kind, 64 << 20, None).unwrap());
     let word = device.word(0).unwrap();
     let mut stored = 0;
     for edge in [1 << 31, 1 << 32] {
@@ -49,7 +51,7 @@ fn pointers_cross_2_to_the_31_and_32(kind: Kind) {
                 Kind::Copy => sdma::fence(address, stored, FenceFlags::UNCACHED).to_vec(),
             };
             ring.write(&[&packet], TIMEOUT).unwrap();
-            assert_eq!(word.load(), stored - 1, "the engine ran ahead of the write pointer");
+            assert_eq!(word.load(), Some(stored - 1), "the engine ran ahead of the write pointer");
             ring.publish();
             word.wait(stored, TIMEOUT).unwrap();
         }
