@@ -1,6 +1,8 @@
 //! What only the `hcq` command and this package's tests need. None of it is part of the API, and
 //! any of it may change.
 
+pub use crate::host::headroom::has_room_for;
+
 /// The benchmarks.
 #[cfg(feature = "cli")]
 pub mod bench {
@@ -14,6 +16,7 @@ pub mod loader {
 
 /// How much of a file is cached, and how to drop it from the cache.
 pub mod page_cache {
+    pub use crate::host::headroom::has_room_for;
     pub use crate::host::page_cache::{evict, resident_bytes};
 }
 

@@ -69,6 +69,7 @@ VIEWS: dict[str, Callable[[], list[Any]]] = {
     "8 transposed, 4096 × 11,008": lambda: [random(11_008, 4096).T for _ in range(8)],
     "transposed, 4096 × 128,256": lambda: [random(128_256, 4096).T],
     "transposed, 128,256 × 4096": lambda: [random(4096, 128_256).T],
+    "transposed bytes, 28,672 × 32,000": lambda: [random(32_000, 14_336).view(torch.uint8).T],
     "permuted, 2048 × 64 × 4096": lambda: [random(64, 4096, 2048).permute(2, 0, 1)],
     "40 channels-last, 1024 × 1024 × 3 × 3": lambda: [
         random(1024, 3, 3, 1024).permute(0, 3, 1, 2) for _ in range(40)

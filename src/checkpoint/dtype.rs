@@ -6,8 +6,8 @@ macro_rules! dtypes {
     ($($variant:ident $name:literal $bits:literal $meaning:literal,)*) => {
         /// The type of a tensor's elements, which are little-endian.
         ///
-        /// It is displayed as safetensors spells it. `C32` and `C128`, which only PyTorch stores,
-        /// follow the pattern of `C64`.
+        /// It is displayed as safetensors spells it. `C32`, `BC32`, `C128` and `F8_E5M3FNU`, which
+        /// only PyTorch stores, follow its pattern.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum Dtype {
@@ -64,6 +64,8 @@ dtypes! {
     C32 "C32" 32 "A complex number of two `F16`.",
     C64 "C64" 64 "A complex number of two `F32`.",
     C128 "C128" 128 "A complex number of two `F64`.",
+    F8E5M3Fnu "F8_E5M3FNU" 8 "PyTorch's `float8_e5m3fnu`, which has no sign.",
+    Bc32 "BC32" 32 "A complex number of two `BF16`: PyTorch's `bcomplex32`.",
 }
 
 impl fmt::Display for Dtype {

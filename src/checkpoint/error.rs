@@ -12,13 +12,15 @@ pub(super) type Result<T, E = Cause> = std::result::Result<T, E>;
 
 /// Why a checkpoint cannot be read.
 #[derive(Debug, thiserror::Error)]
-#[error("{path:?}: {cause}")]
+#[error("{path:?}: {cause}{}", suggest(alternatives))]
 #[non_exhaustive]
 pub struct Error {
     /// The file or folder at fault.
     pub path: PathBuf,
     /// What is wrong with it.
     pub cause: Cause,
+    /// Other weights in the same folder, which might be opened instead.
+    pub alternatives: Vec<PathBuf>,
 }
 
 /// What is wrong with a file or folder. Text from the file is escaped when this is displayed.
@@ -79,7 +81,11 @@ pub enum Cause {
 impl Cause {
     /// The crate's error for this fault in the file at `path`.
     pub(crate) fn at(self, path: &Path) -> crate::Error {
-        crate::Error::Checkpoint(Arc::new(Error { path: path.into(), cause: self }))
+        crate::Error::Checkpoint(Arc::new(Error {
+            path: path.into(),
+            cause: self,
+            alternatives: Vec::new(),
+        }))
     }
 
     pub(super) fn found(found: impl Into<String>, remedy: &'static str) -> Self {
@@ -92,6 +98,23 @@ impl Cause {
              it again"
         ))
     }
+}
+
+fn suggest(alternatives: &[PathBuf]) -> String {
+    let name = |path: &PathBuf| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    match &alternatives.iter().map(name).collect::<Vec<_>>()[..] {
+        [] => String::new(),
+        names => format!(
+            ". The folder also holds {}: to load a file of those, name it; for numbered shards, \
+             move the other weights and their index away",
+            list(names)
+        ),
+    }
+}
+
+/// Why a tensor is skipped whose `what`, such as its dtype, has a name that is not known.
+pub(super) fn unknown_type(what: &str, name: &str) -> String {
+    format!("it has the unknown {what} {}; save it as uint8, or use a newer hcq", quote(name))
 }
 
 /// Makes [`Cause::Damaged`] with a formatted reason.

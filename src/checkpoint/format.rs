@@ -1,5 +1,7 @@
 //! Tells a file's format by its first bytes, and names the files that get mistaken for checkpoints.
 
+use std::borrow::Cow;
+
 use super::error::{Cause, Result, quote};
 use super::safetensors::LENGTH_BYTES;
 use super::source::Source;
@@ -66,7 +68,7 @@ pub(super) fn identify(start: &[u8]) -> Result<Format> {
     if let Some((.., found, remedy)) = FOREIGN.iter().find(|(at, magic, ..)| has(*at, magic)) {
         return Err(Cause::found(*found, remedy));
     }
-    let text = decode(start);
+    let (text, _) = decode(start);
     // The cut may fall inside a character.
     let text = text.trim_start().trim_end_matches(char::REPLACEMENT_CHARACTER);
     let is_text = !text.contains(|c: char| c.is_control() && !c.is_whitespace())
@@ -114,6 +116,9 @@ fn identify_binary(start: &[u8]) -> Cause {
             "a Python pickle that torch.save did not write",
             "save the tensors with torch.save or safetensors",
         ),
+        [b'{', 0, 1..=0x7f, 0, ..] | [0, b'{', 0, 1..=0x7f, ..] => {
+            Cause::found("what may be JSON in UTF-16 with no byte order mark", "save it as UTF-8")
+        }
         _ if start.iter().all(|&byte| byte == 0) => {
             Cause::found("only zeros at its start, as an unfinished download leaves", AGAIN)
         }
@@ -127,18 +132,8 @@ fn identify_binary(start: &[u8]) -> Cause {
     }
 }
 
-/// Text as editors and PowerShell save it: UTF-8 or UTF-16, with or without a byte order mark.
-pub(super) fn decode(bytes: &[u8]) -> String {
-    let wide = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    match bytes {
-        [0xef, 0xbb, 0xbf, rest @ ..] => String::from_utf8_lossy(rest).into_owned(),
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [b'{', 0, 1..=0x7f, 0, ..] => wide(bytes, u16::from_le_bytes),
-        [0, b'{', 0, 1..=0x7f, ..] => wide(bytes, u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    }
+/// UTF-8, or what a byte order mark says. The flag is set if bytes had to be replaced.
+pub(super) fn decode(bytes: &[u8]) -> (Cow<'_, str>, bool) {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    (text, is_malformed)
 }

@@ -7,11 +7,17 @@ use std::marker::PhantomData;
 use serde::Deserialize;
 use serde::de::{self, Deserializer, IgnoredAny, MapAccess, Visitor};
 
-use super::error::quote;
-use super::limits;
+use super::error::{self, quote};
+use super::{limits, memory};
 
 /// Safetensors keeps this key for its writer's notes.
 const NOTES: &str = "__metadata__";
+
+/// Checks that there is memory to parse `text`, and for `bytes_per_value` for each of its values.
+pub(super) fn require_room(text: &str, bytes_per_value: usize) -> error::Result<()> {
+    let values = text.bytes().filter(|&byte| byte == b',').count() + 1;
+    memory::require(3 * text.len() + values * bytes_per_value)
+}
 
 /// A string that is borrowed unless it has escapes.
 #[derive(Deserialize)]

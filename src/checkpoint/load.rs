@@ -8,11 +8,14 @@ use super::error::quote;
 use super::view::Reader;
 use super::{Checkpoint, Dtype, Extent, Progress, TensorInfo, tensor};
 use crate::error::refuse;
+use crate::host::headroom::has_room_for;
 use crate::staging::{Layout, Source};
 use crate::{Buffer, Device, Error, LoadReport, Memory, Result};
 
 /// What every allocation has, and more than any load or store of a kernel needs.
 const ALIGNMENT: usize = 256;
+/// The most host memory that a load takes for each tensor, beside its shape.
+const BOOKKEEPING_BYTES: usize = 512;
 
 /// What to load, and who watches.
 #[derive(Clone, Copy, Debug, Default)]
@@ -74,6 +77,11 @@ impl Checkpoint {
 
     /// Like [`load`](Self::load), with chosen options.
     pub fn load_with(&self, device: &Device, options: LoadOptions<'_>) -> Result<Tensors> {
+        let each = |tensor: &TensorInfo| BOOKKEEPING_BYTES + size_of_val(&*tensor.shape);
+        let bytes = self.tensors.iter().map(each).sum();
+        if !has_room_for(bytes) {
+            return Err(Error::out_of(Memory::Host, bytes).needed_for("the list of tensors"));
+        }
         let chosen = self.choose(options.only)?;
         let files: BTreeSet<usize> = chosen.iter().map(|tensor| tensor.file).collect();
         let expect_unchanged = || {
@@ -111,7 +119,10 @@ impl Checkpoint {
         let Some(names) = names else { return Ok(self.tensors.iter().collect()) };
         let position = |&name: &&str| match self.by_name.get(name) {
             Some(&position) => Ok(position),
-            None => refuse!("the checkpoint has no tensor {}", quote(name)),
+            None => match self.skipped.iter().find(|skipped| skipped.name == name) {
+                Some(skipped) => refuse!("{} was skipped: {}", quote(name), skipped.reason),
+                None => refuse!("the checkpoint has no tensor {}", quote(name)),
+            },
         };
         let mut positions: Vec<usize> = names.iter().map(position).collect::<Result<_>>()?;
         positions.sort_unstable();

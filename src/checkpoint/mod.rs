@@ -13,6 +13,7 @@
 //! # Ok::<(), hcq::Error>(())
 //! ```
 
+mod checksums;
 mod dtype;
 mod error;
 mod folder;
@@ -21,6 +22,7 @@ mod json;
 mod limits;
 mod load;
 mod memory;
+mod open;
 mod pickle;
 mod pytorch;
 mod safetensors;
@@ -31,26 +33,28 @@ mod view;
 
 use std::collections::HashMap;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use crate::staging::Progress;
+pub use checksums::Verified;
 pub use dtype::Dtype;
 pub use error::{Cause, Error};
+pub use folder::PassedOver;
 pub use load::{LoadOptions, Tensor, Tensors};
 pub use tensor::{Extent, Skipped, TensorInfo};
 
 use crate::Result;
 use crate::error::refuse;
 use error::quote;
-use format::Format;
-use shards::Index;
+use folder::Choice;
 use source::Source;
-use tensor::{Contents, Layout};
+use tensor::Layout;
 use view::{Caches, Reader};
 
 /// The tensors of a checkpoint, and its files, which stay open for reading. It needs no device.
 pub struct Checkpoint {
+    choice: Choice,
     sources: Vec<Source>,
     tensors: Vec<TensorInfo>,
     by_name: HashMap<Arc<str>, usize>,
@@ -65,23 +69,7 @@ impl Checkpoint {
     /// Every tensor's description is checked against its file, so a truncated or inconsistent
     /// checkpoint is refused here. Nothing in a pickle is run.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let mut checkpoint = Self {
-            sources: Vec::new(),
-            tensors: Vec::new(),
-            by_name: HashMap::new(),
-            skipped: Vec::new(),
-            bytes: 0,
-            caches: Caches::default(),
-        };
-        if !path.is_dir() {
-            checkpoint.add_file_or_index(path)?;
-            return Ok(checkpoint);
-        }
-        for file in folder::choose(path).map_err(|cause| cause.at(path))? {
-            checkpoint.add_file_or_index(&file)?;
-        }
-        Ok(checkpoint)
+        open::open(path.as_ref())
     }
 
     /// Every tensor, file by file.
@@ -109,14 +97,26 @@ impl Checkpoint {
         self.sources.iter().map(|source| source.path.as_path())
     }
 
+    /// What a folder's rules chose: an index, a file of weights, or numbered shards. If no folder
+    /// was opened, it is the path that was.
+    pub fn taken(&self) -> &[PathBuf] {
+        &self.choice.files
+    }
+
+    /// The other weights in the folder that was opened.
+    pub fn passed_over(&self) -> &[PassedOver] {
+        &self.choice.passed_over
+    }
+
     /// Fills `out` with a tensor's row-major, little-endian bytes from `offset` on, however its
     /// file holds them. Many threads may read at once, and memory use does not grow with the
     /// tensor. A file that has been written to since it was opened is an error.
     pub fn read(&self, tensor: &TensorInfo, offset: usize, out: &mut [u8]) -> Result<()> {
         let name = || quote(tensor.name());
-        if !self.tensor(tensor.name()).is_some_and(|own| Arc::ptr_eq(&own.name, &tensor.name)) {
+        let is_own = |id: &usize| Arc::ptr_eq(&self.tensors[*id].name, &tensor.name);
+        let Some(id) = self.by_name.get(tensor.name()).copied().filter(is_own) else {
             refuse!("the tensor {} belongs to another checkpoint", name());
-        }
+        };
         if offset.checked_add(out.len()).is_none_or(|end| end > tensor.bytes) {
             let (len, bytes) = (out.len(), tensor.bytes);
             refuse!("cannot read {len} bytes at {offset} of {}, which has {bytes}", name());
@@ -124,63 +124,12 @@ impl Checkpoint {
         let source = &self.sources[tensor.file];
         let outcome = match &tensor.layout {
             Layout::Plain(start) => source.read(start + offset as u64, out),
-            Layout::View(view) => Reader { view, source, caches: &self.caches }.read(offset, out),
+            Layout::View(view) => {
+                Reader { view, source, caches: &self.caches }.read(id, offset, out)
+            }
         };
         source.vouch_for(outcome).map_err(|cause| cause.at(&source.path))
     }
-
-    fn add_file_or_index(&mut self, path: &Path) -> Result<()> {
-        let here = |cause: Cause| cause.at(path);
-        let (source, format) = open_file(path).map_err(here)?;
-        if format != Format::Json {
-            let contents = contents_of(&source, format).map_err(here)?;
-            return self.add(source, contents).map_err(here);
-        }
-        let index = source.vouch_for(Index::read(&source)).map_err(here)?;
-        let shards = index.locate(path.parent().unwrap_or(path)).map_err(here)?;
-        shards.iter().enumerate().try_for_each(|(position, shard)| {
-            self.add_shard(&index, position, shard).map_err(|cause| cause.at(shard))
-        })
-    }
-
-    fn add_shard(&mut self, index: &Index, position: usize, path: &Path) -> Result<(), Cause> {
-        let (source, format) = open_file(path)?;
-        let mut contents = contents_of(&source, format)?;
-        index.select(position, &mut contents)?;
-        self.add(source, contents)
-    }
-
-    fn add(&mut self, source: Source, contents: Contents) -> Result<(), Cause> {
-        limits::TENSORS.check(self.tensors.len() + contents.tensors.len())?;
-        self.by_name.reserve(contents.tensors.len());
-        self.tensors.reserve(contents.tensors.len());
-        for mut tensor in contents.tensors {
-            if self.by_name.insert(tensor.name.clone(), self.tensors.len()).is_some() {
-                return Err(Cause::DuplicateName(tensor.name().into()));
-            }
-            self.bytes = self.bytes.saturating_add(tensor.bytes);
-            tensor.file = self.sources.len();
-            self.tensors.push(tensor);
-        }
-        self.skipped.extend(contents.skipped);
-        self.sources.push(source);
-        limits::DATA.check(self.bytes)
-    }
-}
-
-fn open_file(path: &Path) -> Result<(Source, Format), Cause> {
-    let source = Source::open(path)?;
-    let format = format::identify(&format::start_of(&source)?)?;
-    Ok((source, format))
-}
-
-fn contents_of(source: &Source, format: Format) -> Result<Contents, Cause> {
-    source.vouch_for(match format {
-        Format::Safetensors => safetensors::read(source),
-        Format::Zip => pytorch::archive::read(source),
-        Format::Legacy => pytorch::legacy::read(source),
-        Format::Json => Err(Cause::found("JSON in place of a shard", "download it again")),
-    })
 }
 
 impl fmt::Debug for Checkpoint {

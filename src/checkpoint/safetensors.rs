@@ -5,10 +5,10 @@
 
 use serde::Deserialize;
 
-use super::error::{Cause, Result, damaged, escape, quote};
-use super::json::{ByTensor, Text};
+use super::error::{Result, damaged, escape, quote, unknown_type};
+use super::json::{self, ByTensor, Text};
 use super::source::Source;
-use super::tensor::{Contents, Layout, size_in_bytes};
+use super::tensor::{Contents, Layout, Rank, size_in_bytes};
 use super::{Dtype, TensorInfo, limits};
 
 pub(super) const LENGTH_BYTES: usize = 8;
@@ -22,6 +22,8 @@ struct Entry<'a> {
     data_offsets: (u64, u64),
 }
 
+type Named<'a> = (std::borrow::Cow<'a, str>, Entry<'a>);
+
 pub(super) fn read(source: &Source) -> Result<Contents> {
     let mut length = [0; LENGTH_BYTES];
     source.read(0, &mut length)?;
@@ -33,15 +35,22 @@ pub(super) fn read(source: &Source) -> Result<Contents> {
     let header = source.read_up_to(LENGTH_BYTES as u64, header_bytes)?;
     let mut entries = parse(&header)?;
     entries.sort_by_key(|(_, entry)| entry.data_offsets);
-    let tensors = entries.into_iter().map(|(name, entry)| describe(&name, entry, data_start));
-    let tensors = tensors.collect::<Result<Vec<_>>>()?;
-    check_placement(&tensors, data_start, source)?;
-    Ok(Contents { tensors, skipped: Vec::new() })
+    let mut contents = Contents::default();
+    for (name, entry) in &mut entries {
+        limits::DATA.check(entry.data_offsets.1)?;
+        match Dtype::from_name(&entry.dtype.0) {
+            Some(dtype) => contents.add(describe(name, dtype, entry, data_start)?)?,
+            None => contents.skip(name, &unknown_type("dtype", &entry.dtype.0))?,
+        }
+    }
+    check_placement(&entries, data_start, source)?;
+    Ok(contents)
 }
 
-fn parse(header: &[u8]) -> Result<Vec<(std::borrow::Cow<'_, str>, Entry<'_>)>> {
+fn parse(header: &[u8]) -> Result<Vec<Named<'_>>> {
     let text =
         str::from_utf8(header).map_err(|error| damaged!("its header is not text: {error}"))?;
+    json::require_room(text, 64)?;
     // The format pads with spaces, and some writers with zeros.
     let ByTensor(entries) =
         serde_json::from_str(text.trim_end_matches(['\0', ' '])).map_err(|error| {
@@ -51,11 +60,13 @@ fn parse(header: &[u8]) -> Result<Vec<(std::borrow::Cow<'_, str>, Entry<'_>)>> {
     Ok(entries)
 }
 
-fn describe(name: &str, entry: Entry<'_>, data_start: u64) -> Result<TensorInfo> {
-    let Entry { dtype: Text(dtype), shape, data_offsets: (start, end) } = entry;
-    let dtype = Dtype::from_name(&dtype).ok_or_else(|| {
-        Cause::Unsupported(format!("{} has the unknown dtype {}", quote(name), quote(&dtype)))
-    })?;
+fn describe(
+    name: &str,
+    dtype: Dtype,
+    entry: &mut Entry<'_>,
+    data_start: u64,
+) -> Result<TensorInfo> {
+    let (shape, (start, end)) = (std::mem::take(&mut entry.shape), entry.data_offsets);
     let bytes = size_in_bytes(name, dtype, &shape)?;
     if end.checked_sub(start) != Some(bytes as u64) {
         return Err(damaged!(
@@ -64,33 +75,30 @@ fn describe(name: &str, entry: Entry<'_>, data_start: u64) -> Result<TensorInfo>
             quote(name)
         ));
     }
-    limits::DATA.check(end)?;
     let layout = Layout::Plain(data_start + start);
-    Ok(TensorInfo { name: name.into(), dtype, shape, bytes, file: 0, layout })
+    Ok(TensorInfo { name: name.into(), dtype, shape, bytes, file: 0, layout, rank: Rank::Tensor })
 }
 
 /// The format has the tensors fill the data exactly. That is also all that shows a download which
 /// was resumed at the wrong place.
-fn check_placement(sorted: &[TensorInfo], data_start: u64, source: &Source) -> Result<()> {
-    let start_of = |tensor: &TensorInfo| tensor.extent().map_or(0, |extent| extent.offset);
-    let filled = || sorted.iter().filter(|tensor| tensor.bytes > 0);
-    for (first, second) in filled().zip(filled().skip(1)) {
-        if start_of(second) < start_of(first) + first.bytes as u64 {
-            let (first, second) = (quote(&first.name), quote(&second.name));
-            return Err(damaged!("the offsets of {first} and {second} overlap"));
+fn check_placement(sorted: &[Named<'_>], data_start: u64, source: &Source) -> Result<()> {
+    let places = || sorted.iter().map(|(name, entry)| (name, entry.data_offsets));
+    let filled = || places().filter(|(_, (start, end))| start < end);
+    for ((first, (_, end)), (second, (start, _))) in filled().zip(filled().skip(1)) {
+        if start < end {
+            return Err(damaged!("the offsets of {} and {} overlap", quote(first), quote(second)));
         }
     }
-    let ends = sorted.iter().map(|tensor| start_of(tensor) + tensor.bytes as u64);
-    source.require("the last tensor", ends.max().unwrap_or(0))?;
-    let mut end = data_start;
-    for tensor in filled() {
-        if let gap @ 1.. = start_of(tensor) - end {
-            let name = quote(&tensor.name);
-            return Err(damaged!("its offsets leave a gap of {gap} bytes before {name}"));
+    let last_end = places().map(|(_, (_, end))| end).max().unwrap_or(0);
+    source.require("the last tensor", data_start + last_end)?;
+    let mut filled_to = 0;
+    for (name, (start, end)) in filled() {
+        if let gap @ 1.. = start - filled_to {
+            return Err(damaged!("its offsets leave a gap of {gap} bytes before {}", quote(name)));
         }
-        end += tensor.bytes as u64;
+        filled_to = end;
     }
-    match source.bytes - end {
+    match source.bytes - data_start - filled_to {
         0 => Ok(()),
         extra => Err(damaged!("{extra} trailing bytes belong to no tensor; download it again")),
     }

@@ -8,10 +8,10 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::error::{Cause, Result, damaged, escape, quote};
-use super::json::{ByTensor, Text};
+use super::json::{self, ByTensor, Text};
 use super::source::Source;
-use super::tensor::{Contents, Skipped};
-use super::{format, limits};
+use super::tensor::Contents;
+use super::{format, limits, memory};
 
 #[derive(Deserialize)]
 struct Document<'a> {
@@ -31,7 +31,10 @@ pub(super) struct Index {
 impl Index {
     pub fn read(source: &Source) -> Result<Self> {
         limits::INDEX.check(source.bytes)?;
-        let text = format::decode(&source.read_up_to(0, source.bytes)?);
+        let bytes = source.read_up_to(0, source.bytes)?;
+        memory::require(4 * bytes.len())?;
+        let (text, is_malformed) = format::decode(&bytes);
+        json::require_room(&text, 320)?;
         let document: Document<'_> = serde_json::from_str(&text).map_err(|error| {
             let reason = escape(&error.to_string());
             // Adding the tensor's name to an error loses its category.
@@ -41,12 +44,21 @@ impl Index {
             damaged!("it is not valid as the JSON of an index: {reason}")
         })?;
         let Some(ByTensor(members)) = document.weight_map else {
-            let opening: String = text.split_whitespace().collect::<Vec<_>>().join(" ");
-            let opening: String = opening.chars().take(80).collect();
-            let found = format!("JSON without a weight_map, {}", quote(&opening));
+            let words = text.split_whitespace().flat_map(|word| word.chars().chain([' ']));
+            let opening: String = words.take(80).collect();
+            let found = format!("JSON without a weight_map, {}", quote(opening.trim_end()));
             return Err(Cause::found(found, "name the weights, their index or their folder"));
         };
         limits::TENSORS.check(members.len())?;
+        let mut names = members.iter().flat_map(|(name, Text(shard))| [name, shard]);
+        if is_malformed
+            && let Some(name) = names.find(|it| it.contains(char::REPLACEMENT_CHARACTER))
+        {
+            return Err(damaged!(
+                "{} in the index is not UTF-8; save the index as UTF-8",
+                quote(name)
+            ));
+        }
         if members.is_empty() {
             return Err(damaged!("the index's weight_map is empty"));
         }
@@ -93,29 +105,28 @@ impl Index {
 
     /// Keeps what the index assigns to this shard. Any other copy of a tensor is stale (F18).
     pub fn select(&self, shard: usize, contents: &mut Contents) -> Result<()> {
-        let Contents { tensors, skipped } = contents;
-        let is_same_process = |name: &str| self.homes.get(name) == Some(&shard);
-        let passed_over = skipped.iter().filter(|skipped| is_same_process(&skipped.name)).count();
-        tensors.retain(|tensor| match self.homes.get(tensor.name()) {
-            Some(&home) => home == shard,
-            None => {
-                let reason = "the index does not list it".into();
-                skipped.push(Skipped { name: tensor.name().into(), reason });
-                false
+        for tensor in std::mem::take(&mut contents.tensors) {
+            match self.homes.get(tensor.name()) {
+                Some(&home) if home == shard => contents.add(tensor)?,
+                Some(_) => {}
+                None => contents
+                    .skip(tensor.name(), "the index does not list it; name its shard to load it")?,
             }
-        });
-        if tensors.len() + passed_over >= self.counts[shard] {
+        }
+        let Contents { tensors, skipped } = contents;
+        let belongs_here = |name: &&str| self.homes.get(*name) == Some(&shard);
+        let names = tensors.iter().map(|it| it.name()).chain(skipped.iter().map(|it| &*it.name));
+        memory::require(64 * self.counts[shard])?;
+        let present: HashSet<&str> = names.filter(belongs_here).collect();
+        if present.len() == self.counts[shard] {
             return Ok(());
         }
-        let names = tensors.iter().map(|tensor| tensor.name());
-        let present: HashSet<&str> =
-            names.chain(skipped.iter().map(|skipped| &*skipped.name)).collect();
-        let absent =
-            self.homes.keys().filter(|name| is_same_process(name) && !present.contains(&***name));
+        let listed = self.homes.keys().map(String::as_str).filter(belongs_here);
+        let absent = listed.filter(|name| !present.contains(name));
         Err(damaged!(
             "the index places {} in this shard, but it is missing from it; they may be of \
              different revisions",
-            quote(absent.min().map_or("", String::as_str))
+            quote(absent.min().unwrap_or_default())
         ))
     }
 }

@@ -10,7 +10,7 @@ use nix::fcntl::{FcntlArg, OFlag, PosixFadviseAdvice, fcntl, posix_fadvise};
 
 use super::error::{Cause, Result};
 use super::memory;
-use crate::staging::{Change, Version};
+use crate::staging::{Change, Version, is_cached_at};
 
 #[derive(Debug)]
 pub(super) struct Source {
@@ -58,10 +58,13 @@ impl Source {
         self.expect_unchanged().and(outcome)
     }
 
-    /// Has Linux start to fetch bytes that will soon be read.
+    /// Has Linux start to fetch bytes that will soon be read, unless it seems to have them.
     pub fn prefetch(&self, range: Range<u64>) {
         // One call fetches no more than the disk's read-ahead, which is seldom less than this.
         const STEP: usize = 128 << 10;
+        if is_cached_at(&self.file, range.start.midpoint(range.end)) == Some(true) {
+            return;
+        }
         for offset in (range.start..range.end.min(self.bytes)).step_by(STEP) {
             let advice = PosixFadviseAdvice::POSIX_FADV_WILLNEED;
             // Without it the reads are only slower.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::error::{Result, damaged, quote};
 use super::view::View;
-use super::{Dtype, limits};
+use super::{Dtype, limits, memory};
 
 /// A tensor of a [`Checkpoint`](super::Checkpoint).
 #[derive(Clone, Debug)]
@@ -15,6 +15,17 @@ pub struct TensorInfo {
     pub(super) bytes: usize,
     pub(super) file: usize,
     pub(super) layout: Layout,
+    pub(super) rank: Rank,
+}
+
+/// Of two tensors with one name, the earlier kind keeps it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Rank {
+    Tensor,
+    /// A parameter or buffer of a pickled module.
+    Member,
+    /// A NumPy array.
+    Array,
 }
 
 /// How a tensor's file holds its elements.
@@ -41,7 +52,7 @@ pub struct Extent {
 pub struct Skipped {
     /// The name that it would have had. It may hold any character.
     pub name: String,
-    /// Why it is left out.
+    /// Why it is left out, and what to do about it.
     pub reason: String,
 }
 
@@ -52,7 +63,28 @@ pub(super) struct Contents {
     pub skipped: Vec<Skipped>,
 }
 
+impl Contents {
+    pub fn add(&mut self, tensor: TensorInfo) -> Result<()> {
+        // Its name, its shape, and perhaps a view with an axis for each dimension.
+        memory::require(tensor.name.len() + 32 * tensor.shape.len() + 256)?;
+        memory::push(&mut self.tensors, tensor)
+    }
+
+    pub fn skip(&mut self, name: &str, reason: &str) -> Result<()> {
+        memory::require(name.len() + reason.len() + 32)?;
+        memory::push(&mut self.skipped, Skipped { name: name.into(), reason: reason.into() })
+    }
+}
+
 impl TensorInfo {
+    /// Where its first element is, if that is stored uncompressed in its file.
+    pub(super) fn start(&self) -> Option<u64> {
+        match &self.layout {
+            Layout::Plain(start) => Some(*start),
+            Layout::View(view) => view.start_in_file(),
+        }
+    }
+
     /// Its name as the file has it, so it may hold any character.
     pub fn name(&self) -> &str {
         &self.name

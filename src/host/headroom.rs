@@ -9,6 +9,6 @@ use memmap2::MmapMut;
 const SPARE_BYTES: usize = 2 << 20;
 
 /// It maps that much and gives it back untouched, which takes a few microseconds at any size.
-pub(crate) fn has_room_for(bytes: usize) -> bool {
+pub fn has_room_for(bytes: usize) -> bool {
     MmapMut::map_anon(bytes.saturating_add(SPARE_BYTES)).is_ok()
 }

@@ -33,7 +33,7 @@ use crate::host::sync::lock;
 use file::BounceBuffer;
 pub(crate) use file::Source;
 #[cfg(feature = "checkpoint")]
-pub(crate) use file::{Change, Version};
+pub(crate) use file::{Change, Version, is_cached_at};
 pub(crate) use layout::Layout;
 use pool::{Crew, Pool};
 pub use progress::LoadReport;

@@ -7,7 +7,8 @@ use hcq::checkpoint::Checkpoint;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::support::{bytes_of, open};
+use crate::support::{Folder, bytes_of, open};
+use crate::writers::pickle;
 
 pub fn folder(case: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/checkpoint-cases").join(case)
@@ -37,9 +38,15 @@ fn check(folder: &Path) {
         return;
     }
     let checkpoint = opened.unwrap_or_else(|error| panic!("{error}"));
-    let (found, expected) = (summary(&checkpoint), expected["tensors"].as_object().unwrap());
-    for name in found.keys().chain(expected.keys()) {
-        assert_eq!(found.get(name), expected.get(name), "{name} of {folder:?}");
+    let (found, tensors) = (summary(&checkpoint), expected["tensors"].as_object().unwrap());
+    for name in found.keys().chain(tensors.keys()) {
+        assert_eq!(found.get(name), tensors.get(name), "{name} of {folder:?}");
+    }
+    let mut skipped: Vec<_> = checkpoint.skipped().iter().map(|one| one.name.as_str()).collect();
+    skipped.sort_unstable();
+    assert_eq!(json!(skipped), *expected.get("skipped").unwrap_or(&json!([])), "{folder:?}");
+    for one in checkpoint.skipped() {
+        assert!(one.reason.contains("; save "), "{one:?} has no remedy");
     }
 }
 
@@ -89,11 +96,70 @@ fn what_is_left_out_is_named_with_its_reason() {
     let starts = ["sparse: it is sparse", "quantized: it is quantized", "meta: it is a meta"];
     assert_eq!(exotic.len(), starts.len());
     assert!(exotic.iter().zip(starts).all(|(line, start)| line.starts_with(start)), "{exotic:?}");
-    assert_eq!(
-        skipped("pth-protocol-4"),
-        ["loss: its tensors are inside an object of torch.nn.modules.loss.CrossEntropyLoss"]
-    );
-    assert_eq!(skipped("pth-training-checkpoint"), [""; 0]);
+    let lines = [skipped("pth-strays"), skipped("pth-numpy-protocol-5")].concat();
+    for start in [
+        "object: its tensors are inside an object of argparse.Namespace",
+        "storage: it is a bare storage",
+        "net.0.stride: it is an attribute",
+        "text: it is a NumPy array of `U2`",
+        "objects: it is a NumPy array of `O8`",
+    ] {
+        assert!(lines.iter().any(|line| line.starts_with(start)), "{start} is not in {lines:#?}");
+    }
+}
+
+#[test]
+fn f32_a_module_loads_whatever_lies_beside_it_and_takes_no_other_tensors_name() {
+    check(&folder("pth-module-beside-optimizer"));
+    let checkpoint = open(&folder("pth-module-beside-optimizer"));
+    let dtype = |name| checkpoint.tensor(name).unwrap().dtype().name();
+    let names = ["ema.0.weight", "optimizer.state.0.momentum_buffer", "ema.2.bias"];
+    assert_eq!(names.map(dtype), ["F32", "F32", "F16"]);
+}
+
+#[test]
+fn f35_all_data_is_loaded_or_named() {
+    let cases = ["numpy-protocol-2", "numpy-protocol-4", "numpy-protocol-5", "strays", "traced"];
+    cases.into_iter().for_each(|case| check(&folder(&format!("pth-{case}"))));
+}
+
+#[test]
+fn x18_the_dtypes_of_pytorch_2_16_load() {
+    check(&folder("pth-new-dtypes"));
+}
+
+#[test]
+fn x19_any_flipped_byte_of_a_stored_entry_is_found_by_verifying() {
+    let (scratch, whole) = (Folder::new(), folder("pth-strided/pytorch_model.bin"));
+    let (checkpoint, bytes) = (open(&whole), fs::read(&whole).unwrap());
+    let verified = checkpoint.verify().unwrap();
+    assert!(verified.checked_bytes > 480 && verified.unchecked_bytes == 0, "{verified:?}");
+    let find = |text: &[u8]| bytes.windows(text.len()).position(|at| at == text).unwrap();
+    let base = checkpoint.tensor("base").unwrap().extent().unwrap().offset as usize;
+    let view_only = find(&bytes_of(&checkpoint, "channels_last")[..2]);
+    let data = (base..base + 240).map(|at| (at, "data/0`, which holds `base`"));
+    for (at, entry) in
+        data.chain([(view_only, "holds `channels_last`"), (find(b"tied"), "data.pkl`")])
+    {
+        let mut damaged = bytes.clone();
+        damaged[at] ^= 1;
+        let error = open(&scratch.write("flipped", damaged)).verify().unwrap_err().to_string();
+        assert!(error.contains(entry) && error.contains("wrong checksum"), "{at}: {error}");
+    }
+}
+
+#[test]
+fn x19_what_has_no_checksum_is_counted_and_not_called_right() {
+    let checked =
+        |path: &Path| open(path).verify().map(|it| (it.checked_bytes > 0, it.unchecked_bytes > 0));
+    for case in ["every-dtype", "pth-legacy-module"] {
+        assert_eq!(checked(&folder(case)).unwrap(), (false, true));
+    }
+    for case in ["pth-deflated", "pth-big-endian", "pth-sharded", "pth-torchscript"] {
+        assert_eq!(checked(&folder(case)).unwrap(), (true, false));
+    }
+    let scratch = Folder::new();
+    assert_eq!(checked(&scratch.pytorch(&pickle::bytes(0, 3), &[b"abc"])).unwrap(), (false, true));
 }
 
 #[test]

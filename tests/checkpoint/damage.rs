@@ -17,6 +17,9 @@ const FILES: &[&str] = &[
     "pth-legacy-module/net.pt",
     "pth-deflated/model.pt",
     "pth-protocol-5/last.ckpt",
+    "pth-numpy-protocol-2/net.pth",
+    "pth-numpy-protocol-5/net.pth",
+    "pth-strays/model.pt",
 ];
 
 #[test]

@@ -1,9 +1,12 @@
 //! Indexes of shards, and the choice of a checkpoint in a folder.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::symlink;
 
+use hcq::checkpoint::Checkpoint;
+
 use crate::support::{Folder, assert_refused, bytes_of, names, open};
-use crate::writers::byte_tensors;
+use crate::writers::{byte_tensors, safetensors};
 
 const INDEX: &str = "model.safetensors.index.json";
 
@@ -48,8 +51,101 @@ fn a_folder_gives_the_checkpoint_that_its_user_means() {
     ] {
         let folder = folder_of(files);
         folder.write("config.json", "{}");
-        assert_eq!(names(&open(folder.root())), files[..1], "{files:?}");
+        let checkpoint = open(folder.root());
+        assert_eq!(names(&checkpoint), files[..1], "{files:?}");
+        assert_eq!(checkpoint.taken(), [folder.path(files[0])]);
+        let is_candidate =
+            |name: &&&str| !["._", ".part", "/", ".h5"].iter().any(|it| name.contains(it));
+        let others: BTreeSet<_> =
+            files[1..].iter().filter(is_candidate).map(|&it| it.to_owned()).collect();
+        let mut told = passed_over(&checkpoint);
+        // Its index does not count, but `folder_of` makes this shard of safetensors.
+        told.remove("tf_model-00001-of-00001.h5");
+        assert_eq!(told, others);
     }
+}
+
+fn passed_over(checkpoint: &Checkpoint) -> BTreeSet<String> {
+    let paths = checkpoint.passed_over().iter().flat_map(|one| &one.paths);
+    paths.map(|path| path.file_name().unwrap().to_str().unwrap().into()).collect()
+}
+
+const SHARDS: [&str; 2] = ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"];
+
+#[test]
+fn f33_an_index_without_its_shards_gives_way_to_the_same_model() {
+    let stale = index(&[("a", "model-00001-of-00004.safetensors"), ("b", "gone")]);
+    for files in [&SHARDS[..], &["model.safetensors"], &["pytorch_model.bin.index.json"]] {
+        let folder = folder_of(files);
+        folder.write(INDEX, &stale);
+        let checkpoint = open(folder.root());
+        assert_eq!(names(&checkpoint), files);
+        let [one] = checkpoint.passed_over() else { panic!("{:?}", checkpoint.passed_over()) };
+        assert_eq!((&one.paths[..], one.is_conflict), (&[folder.path(INDEX)][..], true));
+        assert!(one.reason.contains("none of the shards"), "{one:?}");
+        assert_refused(&folder.path(INDEX), &[&["missing shards", "also holds"], files].concat());
+    }
+}
+
+#[test]
+fn f33_weights_that_are_not_used_in_place_of_a_broken_choice_are_named() {
+    let broken = |files: &[&str], name: &str, bytes: &str, cause: &str| {
+        let folder = folder_of(files);
+        folder.write(name, bytes);
+        folder.write("shards/first", byte_tensors(&[("a", b"1")]));
+        assert_refused(folder.root(), &[&[cause, "also holds"], files].concat());
+    };
+    broken(
+        &["adapter_model.safetensors"],
+        INDEX,
+        &index(&[("a", "gone")]),
+        "missing shards: `gone`",
+    );
+    broken(
+        &SHARDS,
+        INDEX,
+        &index(&[("a", "shards/first"), ("b", "gone")]),
+        "missing shards: `gone`",
+    );
+    broken(
+        &["pytorch_model.bin"],
+        "model.safetensors",
+        "version https://git-lfs.github.com/spec/v1",
+        "LFS",
+    );
+    broken(&["pytorch_model.bin"], SHARDS[0], "", SHARDS[1]);
+}
+
+#[test]
+fn f34_two_saves_under_one_name_are_told_as_a_conflict() {
+    let conflicts = |folder: &Folder| {
+        let checkpoint = open(folder.root());
+        let conflicts = checkpoint.passed_over().iter().filter(|one| one.is_conflict).count();
+        (passed_over(&checkpoint), conflicts)
+    };
+    let told = |names: &[&str], conflicts| (names.iter().map(|&it| it.into()).collect(), conflicts);
+    assert_eq!(conflicts(&folder_of(&["model.safetensors", INDEX])), told(&[INDEX], 1));
+    assert_eq!(
+        conflicts(&folder_of(&["model.safetensors", SHARDS[0], SHARDS[1]])),
+        told(&SHARDS, 1)
+    );
+    assert_eq!(conflicts(&folder_of(&[INDEX, SHARDS[0], SHARDS[1]])), told(&SHARDS, 1));
+    assert_eq!(
+        conflicts(&folder_of(&[INDEX, "pytorch_model.bin"])),
+        told(&["pytorch_model.bin"], 0)
+    );
+    let forgetful = folder_of(&SHARDS);
+    forgetful.write(INDEX, index(&[(SHARDS[0], SHARDS[0])]));
+    assert_eq!(conflicts(&forgetful), told(&SHARDS[1..], 1));
+}
+
+#[test]
+fn x18_a_shard_may_have_only_tensors_that_are_skipped() {
+    let folder = folder_of(&["a"]);
+    let header = r#"{"b":{"dtype":"F3","shape":[8],"data_offsets":[0,3]}}"#;
+    folder.write("b", safetensors(header, b"???"));
+    let checkpoint = open(&folder.write(INDEX, index(&[("a", "a"), ("b", "b")])));
+    assert_eq!((names(&checkpoint), &*checkpoint.skipped()[0].name), (vec!["a"], "b"));
 }
 
 #[test]
@@ -83,12 +179,11 @@ fn an_index_is_read_however_an_editor_saved_it() {
     let text = index(&[("größe", "./part one.SAFETENSORS"), ("b", "more\\two")]);
     let marked = format!("\u{feff}{}", text.replace('\n', "\r\n"));
     let wide = |text: &str, unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect();
-    let forms: [Vec<u8>; 5] = [
+    let forms: [Vec<u8>; 4] = [
         text.clone().into(),
         marked.clone().into(),
         wide(&marked, u16::to_le_bytes),
         wide(&marked, u16::to_be_bytes),
-        wide(&text, u16::to_le_bytes),
     ];
     for bytes in forms {
         let path = folder.write("Shards.JSON", bytes);
@@ -96,6 +191,8 @@ fn an_index_is_read_however_an_editor_saved_it() {
             assert_eq!(["größe", "b"].map(|name| bytes_of(&checkpoint, name)), [b"1", b"2"]);
         }
     }
+    let latin_1: Vec<u8> = text.chars().map(|character| character as u8).collect();
+    assert_refused(&folder.write("Shards.JSON", latin_1), &["`gr", "is not UTF-8"]);
 }
 
 #[test]

@@ -65,6 +65,20 @@ fn a_header_that_contradicts_itself_is_refused_with_the_cause() {
 }
 
 #[test]
+fn x18_a_tensor_of_an_unknown_dtype_is_skipped_by_name_and_still_takes_its_place() {
+    let folder = Folder::new();
+    let file = |start| {
+        let members = [entry("new", "F3", "[8]", 0, 3), entry("a", "U8", "[2]", start, start + 2)];
+        folder.write("file", safetensors(&format!("{{{}}}", members.join(",")), b"???ab"))
+    };
+    let checkpoint = open(&file(3));
+    assert_eq!((names(&checkpoint), bytes_of(&checkpoint, "a")), (vec!["a"], b"ab".into()));
+    let [skipped] = checkpoint.skipped() else { panic!("{:?}", checkpoint.skipped()) };
+    assert!(skipped.name == "new" && skipped.reason.contains("unknown dtype `F3`"), "{skipped:?}");
+    assert_refused(&file(2), &["`new` and `a` overlap"]);
+}
+
+#[test]
 fn other_files_are_named_for_what_they_are() {
     let folder = Folder::new();
     let tar = [&b"weights"[..], &[0; 250], b"ustar"].concat();
@@ -75,6 +89,7 @@ fn other_files_are_named_for_what_they_are() {
         (b"Entry not found", "text that starts with `Entry not found`"),
         (br#"{"error": "Access is restricted"}"#, "Access is restricted"),
         (b"../../blobs/248dfc39", "a link that was saved as text"),
+        (b"{\0\n\0\"\0w\0e\0", "UTF-16 with no byte order mark"),
         (b"GGUF\x03\0\0\0\x23\x01\0\0\0\0\0\0", "GGUF"),
         (b"\x89HDF\r\n\x1a\n\0\0\0\0", "HDF5"),
         (b"\x1f\x8b\x08\0\0\0\0\0\0\x03", "gzip"),

@@ -61,6 +61,52 @@ fn what_python_2_wrote_is_read() {
 }
 
 #[test]
+fn x18_a_tensor_of_an_unknown_dtype_or_storage_class_is_skipped_by_name() {
+    let shape = || tuple(&[pickle::int(1)]);
+    let [no_gradient, no_hooks, dtype] = [&b"\x89"[..], b"}", b"ctorch\nfloat3\n"].map(Vec::from);
+    let arguments =
+        [storage("Untyped", 0, 8), pickle::int(0), shape(), shape(), no_gradient, no_hooks, dtype];
+    let value = dict(&[
+        ("dtype", call("torch._utils", "_rebuild_tensor_v3", &arguments)),
+        ("class", view(storage("Odd", 0, 8), 0, &[1], &[1])),
+        ("a", tensor()),
+    ]);
+    let checkpoint = open(&Folder::new().pytorch(&value, &[DATA]));
+    assert_eq!(names(&checkpoint), ["a"]);
+    let [dtype, class] = checkpoint.skipped() else { panic!("{:?}", checkpoint.skipped()) };
+    assert!(dtype.name == "dtype" && dtype.reason.contains("`float3`"), "{dtype:?}");
+    assert!(class.name == "class" && class.reason.contains("`OddStorage`"), "{class:?}");
+}
+
+/// As Python 2 writes it, with a string for its data.
+fn array(shape: &[usize], data: &[u8]) -> Vec<u8> {
+    let with_state =
+        |object: Vec<u8>, state: &[Vec<u8>]| [object, tuple(state), b"b".into()].concat();
+    let dtype = with_state(call("numpy", "dtype", &[text("u2")]), &[pickle::int(3), text(">")]);
+    let shape = tuple(&shape.iter().map(|&length| pickle::int(length)).collect::<Vec<_>>());
+    let data = [&[b'U', data.len() as u8], data].concat();
+    let state = [pickle::int(1), shape, dtype, vec![0x89], data];
+    with_state(call("numpy.core.multiarray", "_reconstruct", &[text("b")]), &state)
+}
+
+#[test]
+fn f35_an_array_never_costs_a_tensor_its_name_or_its_file() {
+    let value = dict(&[
+        ("old", array(&[2], b"\xff\x01\x80\x02")),
+        ("a", dict(&[("b", array(&[1], b"12"))])),
+        ("a.b", tensor()),
+        ("short", array(&[2], b"12")),
+        ("huge", array(&[1 << 40, 1 << 40], b"")),
+        ("deep", array(&[1; 65], b"12")),
+    ]);
+    let checkpoint = open(&Folder::new().pytorch(&value, &[DATA]));
+    assert_eq!(names(&checkpoint), ["old", "a.b"]);
+    assert_eq!(["old", "a.b"].map(|name| bytes_of(&checkpoint, name)), [b"\x01\xff\x02\x80", DATA]);
+    let skipped: Vec<_> = checkpoint.skipped().iter().map(|one| &one.name).collect();
+    assert_eq!(skipped, ["short", "huge", "deep", "a.b"]);
+}
+
+#[test]
 fn a_bad_pickle_is_refused_with_the_cause() {
     let folder = Folder::new();
     let bytes = || storage("Byte", 0, 8);

@@ -5,6 +5,7 @@ mod changes;
 mod command;
 #[path = "../common/mod.rs"]
 mod common;
+mod memory;
 #[path = "../checkpoint/support.rs"]
 mod support;
 mod views;
@@ -241,4 +242,54 @@ fn the_command_tells_the_route_and_why_a_model_does_not_fit() {
     let (succeeded, printed) = load_command("vram=64M", model.file.path(), &["--json"]);
     assert!(!succeeded);
     assert_mentions(&printed, &["out of memory", "68158464 bytes", "bytes free"]);
+}
+
+#[test]
+fn f34_the_commands_say_what_they_took_and_what_they_passed_over() {
+    let folder = support::Folder::new();
+    let taken = folder.write("model.safetensors", writers::byte_tensors(&[("w", b"old")]));
+    folder.write("model-1-of-1.safetensors", writers::byte_tensors(&[("w", b"new")]));
+    let index = r#"{"weight_map": {"w": "model-1-of-1.safetensors"}}"#;
+    let index = folder.write("model.safetensors.index.json", index);
+    let [taken, index] = [&taken, &index].map(|path| path.to_str().unwrap());
+    for line in ["checkpoint list", "checkpoint load --device sim:0"] {
+        let text = Run::of(hcq(line).arg(folder.root())).ended_with(0);
+        assert_mentions(
+            &text.out,
+            &[&format!("took {taken}\n"), &format!("passed over {index}: ")],
+        );
+        assert_mentions(&text.err, &["warning", index]);
+        let report = Run::of(hcq(line).arg(folder.root()).arg("--json")).json();
+        assert_eq!([&report["taken"], &report["files"]], [&json!([taken]); 2]);
+        let passed_over = &report["passed_over"][0];
+        assert_eq!(
+            (&passed_over["files"], &passed_over["conflict"]),
+            (&json!([index]), &json!(true))
+        );
+    }
+}
+
+#[test]
+fn x19_the_commands_check_stored_entries_when_asked() {
+    let (folder, whole) = (support::Folder::new(), case("pth-bare-tensor/tensor.pt"));
+    let mut bytes = fs::read(&whole).unwrap();
+    bytes[Checkpoint::open(&whole).unwrap().tensors()[0].extent().unwrap().offset as usize] ^= 1;
+    let flipped = folder.write("flipped.pt", bytes);
+    for line in ["checkpoint list --verify", "checkpoint load --verify --device sim:0"] {
+        assert_mentions(
+            &Run::of(hcq(line).arg(&whole)).clean(),
+            &["match their checksums, and 0 have"],
+        );
+        assert_mentions(&Run::of(hcq(line).arg(&flipped)).ended_with(1).err, &["wrong checksum"]);
+        let without = Run::of(hcq(line).arg(case("misaligned")).arg("--json")).ended_with(0);
+        assert_eq!(without.json()["verified"]["checked_bytes"], 0);
+        assert_mentions(&without.err, &["nothing was verified"]);
+    }
+}
+
+#[test]
+fn asking_for_a_skipped_tensor_gives_the_reason() {
+    let (rig, only) = (Rig::new(""), LoadOptions::default().only(&["sparse"]));
+    let loaded = Checkpoint::open(case("pth-exotic")).unwrap().load_with(&rig.gpu, only);
+    assert_refused(loaded, &["`sparse` was skipped", "to_dense()"]);
 }

@@ -3,7 +3,7 @@
 use super::opcodes::*;
 use super::{Kind, Object, Pickle, Span, Value};
 use crate::checkpoint::error::{Cause, Result, damaged};
-use crate::checkpoint::limits;
+use crate::checkpoint::{limits, memory};
 
 const HIGHEST_PROTOCOL: u64 = 5;
 
@@ -72,11 +72,11 @@ impl<'a> Machine<'a> {
             BINGET => self.number::<1>().and_then(|key| self.recall(key))?,
             LONG_BINGET => self.number::<4>().and_then(|key| self.recall(key))?,
 
-            EMPTY_TUPLE => self.tuple(self.stack.len()),
+            EMPTY_TUPLE => self.tuple(self.stack.len())?,
             TUPLE1 | TUPLE2 | TUPLE3 => {
-                self.below(usize::from(opcode - TUPLE1) + 1).map(|at| self.tuple(at))?
+                self.below(usize::from(opcode - TUPLE1) + 1).and_then(|at| self.tuple(at))?
             }
-            TUPLE => self.pop_mark().map(|mark| self.tuple(mark))?,
+            TUPLE => self.pop_mark().and_then(|mark| self.tuple(mark))?,
             EMPTY_LIST => self.container(Kind::List, self.stack.len())?,
             EMPTY_DICT => self.container(Kind::Dict, self.stack.len())?,
             EMPTY_SET => self.container(Kind::Set, self.stack.len())?,
@@ -96,22 +96,26 @@ impl<'a> Machine<'a> {
             }
             REDUCE => self.call(Kind::Call)?,
             NEWOBJ => self.call(Kind::Instance)?,
-            NEWOBJ_EX => self.pop().and_then(|_keywords| self.call(Kind::Call))?,
+            NEWOBJ_EX => {
+                // The keywords stay among the arguments, since they may hold tensors.
+                let arguments = self.below(2).and_then(|at| self.tuple(at))?;
+                let maker = self.pop()?;
+                self.object(Kind::Call, maker, arguments)?
+            }
             OBJ => {
                 let mark = self.pop_mark()?;
-                let arguments = self.tuple(mark);
+                let arguments = self.tuple(mark)?;
                 self.object(Kind::Call, Value::Opaque, arguments)?
             }
             BINPERSID => {
                 let id = self.pop()?;
-                self.pickle.persistent_ids.push(id);
+                memory::push(&mut self.pickle.persistent_ids, id)?;
                 Value::Persistent(self.pickle.persistent_ids.len() - 1)
             }
             _ => return self.act(opcode),
         };
         self.spend(size_of::<Value>())?;
-        self.stack.push(value);
-        Ok(())
+        memory::push(&mut self.stack, value)
     }
 
     /// The opcodes that push no value.
@@ -124,7 +128,9 @@ impl<'a> Machine<'a> {
             },
             FRAME => self.number::<8>().map(drop),
             READONLY_BUFFER => Ok(()),
-            MARK => self.spend(size_of::<usize>()).map(|()| self.marks.push(self.stack.len())),
+            MARK => self
+                .spend(size_of::<usize>())
+                .and_then(|()| memory::push(&mut self.marks, self.stack.len())),
             POP if self.marks.last() == Some(&self.stack.len()) => self.pop_mark().map(drop),
             POP => self.pop().map(drop),
             POP_MARK => self.pop_mark().map(|mark| self.stack.truncate(mark)),
@@ -217,7 +223,9 @@ impl<'a> Machine<'a> {
             return Err(self.fault("a memo key is out of range"));
         }
         if key >= self.memo.len() {
-            self.spend((key + 1 - self.memo.len()) * size_of::<Value>())?;
+            let more = key + 1 - self.memo.len();
+            self.spend(more * size_of::<Value>())?;
+            memory::reserve(&mut self.memo, more)?;
             self.memo.resize(key + 1, Value::Opaque);
         }
         self.memo[key] = self.top()?;
@@ -228,24 +236,28 @@ impl<'a> Machine<'a> {
         self.memo.get(key as usize).copied().ok_or_else(|| self.fault("a memo key is unknown"))
     }
 
-    fn tuple(&mut self, from: usize) -> Value {
+    fn tuple(&mut self, from: usize) -> Result<Value> {
         let elements = &mut self.pickle.elements;
         let start = elements.len();
+        memory::reserve(elements, self.stack.len() - from)?;
         elements.extend_from_slice(&self.stack[from..]);
         self.stack.truncate(from);
-        Value::Tuple(Span::new(start..elements.len()))
+        Ok(Value::Tuple(Span::new(start..elements.len())))
     }
 
     fn global(&mut self, module: &'a [u8], name: &'a [u8]) -> Result<Value> {
         self.spend(size_of_val(&(module, name)))?;
-        self.pickle.globals.push((module, name));
+        memory::push(&mut self.pickle.globals, (module, name))?;
         Ok(Value::Global(self.pickle.globals.len() - 1))
     }
 
     fn object(&mut self, kind: Kind, maker: Value, arguments: Value) -> Result<Value> {
         self.spend(size_of::<Object>())?;
         let objects = &mut self.pickle.objects;
-        objects.push(Object { maker, arguments, state: Value::None, kind, items: Vec::new() });
+        memory::push(
+            objects,
+            Object { maker, arguments, state: Value::None, kind, items: Vec::new() },
+        )?;
         Ok(Value::Object(objects.len() - 1))
     }
 
@@ -274,6 +286,7 @@ impl<'a> Machine<'a> {
             let object = &mut self.pickle.objects[index];
             if matches!(object.kind, Kind::Call | Kind::Instance) || object.kind == kind {
                 object.kind = kind;
+                memory::reserve(&mut object.items, items.len())?;
                 object.items.extend_from_slice(items);
             }
         }

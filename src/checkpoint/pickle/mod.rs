@@ -11,6 +11,9 @@ use std::ops::Range;
 
 use super::error::Result;
 
+/// Of a key that is a tuple. The same long string many times over would take quadratic memory.
+const MOST_PARTS: usize = 4;
+
 /// A range of the pickle's bytes, or of its tuples' elements.
 #[derive(Clone, Copy)]
 pub(super) struct Span {
@@ -132,11 +135,17 @@ impl<'a> Pickle<'a> {
             (Value::Text(_), text) => Some(format!("'{text}'")),
             (_, other) => Some(other.into_owned()),
         };
-        // The same long string many times over would take quadratic memory.
-        const MOST_PARTS: usize = 4;
         let parts: Vec<_> = parts.iter().take(MOST_PARTS + 1).map(part).collect::<Option<_>>()?;
         let comma = if parts.len() == 1 { "," } else { "" };
         (parts.len() <= MOST_PARTS).then(|| format!("({}{comma})", parts.join(", ")).into())
+    }
+
+    /// The most memory that [`spell`](Self::spell) takes for a key.
+    pub fn bytes_to_spell(&self, key: Value) -> usize {
+        let parts =
+            self.tuple(key).unwrap_or(std::slice::from_ref(&key)).iter().take(MOST_PARTS + 1);
+        // A byte may become four characters, in a string that doubles as it grows, and is copied.
+        parts.map(|&part| 16 * self.binary(part).map_or(4, |binary| binary.stored.len())).sum()
     }
 
     fn spell_scalar(&self, key: Value) -> Option<Cow<'a, str>> {
@@ -146,17 +155,60 @@ impl<'a> Pickle<'a> {
             Value::Bool(truth) => if truth { "True" } else { "False" }.into(),
             Value::None => "None".into(),
             Value::Float(number) => spell_float(number).into(),
-            Value::Bytes(span) => format!("b'{}'", self.bytes[span.range()].escape_ascii()).into(),
-            _ => format!("b'{}'", self.encoded_bytes(key)?.escape_ascii()).into(),
+            _ => format!("b'{}'", self.binary(key)?.decode()?.escape_ascii()).into(),
         })
     }
 
-    /// Protocol 2 has no bytes, but a call that encodes text as Latin-1.
-    fn encoded_bytes(&self, value: Value) -> Option<Vec<u8>> {
+    /// The data of a `bytes` or `bytearray`, or of a string of Python 2.
+    pub fn binary(&self, value: Value) -> Option<Binary<'a>> {
+        if let Value::Bytes(span) | Value::Text(span) = value {
+            return Some(Binary { stored: &self.bytes[span.range()], is_encoded: false });
+        }
+        // Protocol 2 has no bytes, but a call that encodes text as Latin-1.
         let call = self.object(value)?;
-        let (b"_codecs", b"encode") = self.global(call.maker)? else { return None };
-        let text = self.text(*self.tuple(call.arguments)?.first()?)?;
-        Some(String::from_utf8_lossy(text).chars().map(|character| character as u8).collect())
+        let stored = match (self.global(call.maker)?, self.tuple(call.arguments)?) {
+            ((b"_codecs", b"encode"), &[text, _]) => self.text(text)?,
+            ((b"__builtin__" | b"builtins", b"bytes"), []) => &[],
+            _ => return None,
+        };
+        Some(Binary { stored, is_encoded: true })
+    }
+
+    /// What tells a container or an object from all others. No other value has one.
+    pub fn identity(&self, value: Value) -> Option<Identity> {
+        match value {
+            Value::Object(index) => Some(Identity::Object(index as u32)),
+            Value::Tuple(span) if span.start < span.end => Some(Identity::Tuple(span.start)),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Identity {
+    Object(u32),
+    Tuple(u32),
+}
+
+/// Bytes as a pickle holds them.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Binary<'a> {
+    pub stored: &'a [u8],
+    /// Whether each byte is stored as a character.
+    is_encoded: bool,
+}
+
+impl Binary<'_> {
+    /// They are no longer than what is stored.
+    pub fn decode(self) -> Option<Vec<u8>> {
+        if !self.is_encoded {
+            return Some(self.stored.to_vec());
+        }
+        let mut bytes = Vec::with_capacity(self.stored.len());
+        for character in str::from_utf8(self.stored).ok()?.chars() {
+            bytes.push(character.try_into().ok()?);
+        }
+        Some(bytes)
     }
 }
 

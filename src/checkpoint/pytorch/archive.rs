@@ -12,10 +12,11 @@ use super::storage::StorageId;
 use super::window::Window;
 use crate::checkpoint::error::{Cause, Result, damaged, list, quote};
 use crate::checkpoint::limits::{self, Limit};
+use crate::checkpoint::memory;
 use crate::checkpoint::pickle::Pickle;
 use crate::checkpoint::source::Source;
 use crate::checkpoint::tensor::Contents;
-use crate::checkpoint::view::{Cursors, Deflated, Storage};
+use crate::checkpoint::view::{Cursors, Deflated, Medium, Storage};
 
 // The layout is that of PKWARE's APPNOTE, section 4.3.
 const LOCAL_MAGIC: &[u8] = b"PK\x03\x04";
@@ -26,6 +27,17 @@ const LOCAL_LENGTHS: usize = 26;
 const DESCRIPTOR_BYTES: [u64; 2] = [16, 24];
 /// PyTorch pads each local header so that the data is aligned to this.
 const ALIGNMENT: u64 = 64;
+/// The most memory that a byte of the directory takes in the zip reader's tables and ours.
+const DIRECTORY_COST: usize = 12;
+
+pub(in crate::checkpoint) struct Entry {
+    /// Quoted for messages.
+    pub name: String,
+    /// Where its bytes are, unless they are deflated.
+    pub start: Option<u64>,
+    pub bytes: u64,
+    pub crc32: u32,
+}
 
 struct Archive<'a> {
     source: &'a Source,
@@ -50,16 +62,46 @@ pub(in crate::checkpoint) fn read(source: &Source) -> Result<Contents> {
     let pickle = Pickle::read(&bytes)?;
     let mut name = format!("{}data/", archive.folder);
     let prefix = name.len();
-    super::contents(&pickle, &mut |id| {
+    let mut contents = super::contents(&pickle, &mut |id| {
         name.truncate(prefix);
         name.push_str(&String::from_utf8_lossy(id.key));
         Ok(Storage { big_endian, ..archive.locate(&name, id)? })
-    })
+    })?;
+    // Tracing and freezing turn tensors into constants, which TorchScript pickles apart.
+    if let Some(constants) = archive.read_record("constants.pkl", limits::PICKLE)?
+        && !Pickle::read(&constants)?.persistent_ids.is_empty()
+    {
+        let reason = "they are constants of TorchScript's code; save the module's state_dict() before tracing or freezing it";
+        contents.skip("CONSTANTS", reason)?;
+    }
+    super::require_some(contents)
+}
+
+/// The entries that have data. A deflated one is checked on the way.
+pub(in crate::checkpoint) fn entries(source: &Source) -> Result<Vec<Entry>> {
+    let mut archive = Archive::open(source)?;
+    let (prefix, mut entries) = (format!("{}data/", archive.folder), Vec::new());
+    for index in 0..archive.zip.len() {
+        let entry = archive.entry(index)?;
+        let (name, bytes, crc32) = (quoted_name(&entry), entry.size(), entry.crc32());
+        // The bytes that are checked must be those that a load would read.
+        let is_predictable =
+            archive.is_predictable && entry.name_raw().starts_with(prefix.as_bytes());
+        if bytes > 0 {
+            let storage = archive.place(index, is_predictable)?;
+            let start = matches!(storage.medium, Medium::File).then_some(storage.start);
+            memory::require(name.len())?;
+            memory::push(&mut entries, Entry { name, start, bytes, crc32 })?;
+        }
+    }
+    Ok(entries)
 }
 
 impl<'a> Archive<'a> {
     fn open(source: &'a Source) -> Result<Self> {
-        super::ending::check(source)?;
+        let directory_bytes = super::ending::check(source)?.min(source.bytes);
+        limits::DIRECTORY.check(directory_bytes)?;
+        memory::require(DIRECTORY_COST * directory_bytes as usize)?;
         let config = Config { archive_offset: ArchiveOffset::Known(0) };
         let zip = ZipArchive::with_config(config, Window::new(source)).map_err(zip_fault)?;
         let mut archive = Self {
@@ -144,16 +186,18 @@ impl<'a> Archive<'a> {
             if entry.compressed_size() != size {
                 return Err(damaged!("the zip entry {} has two sizes", quoted_name(&entry)));
             }
-            return Ok(Storage { start, deflated: None, big_endian: false });
+            return Ok(Storage::in_file(start));
         }
         if entry.compression() != CompressionMethod::DEFLATE {
             return unsupported("compressed by another method than deflate");
         }
         if !self.deflated.contains_key(&index) {
             let deflated = Deflated::scan(self.source, packed, size, entry.crc32())?;
+            memory::require_for_map(&self.deflated, 1)?;
             self.deflated.insert(index, Arc::new(deflated));
         }
-        Ok(Storage { start: 0, deflated: self.deflated.get(&index).cloned(), big_endian: false })
+        let medium = Medium::Deflated(self.deflated[&index].clone());
+        Ok(Storage { medium, start: 0, big_endian: false })
     }
 
     fn locate(&mut self, name: &str, id: &StorageId<'_>) -> Result<Storage> {
@@ -164,7 +208,7 @@ impl<'a> Archive<'a> {
             (size, needed) if size < needed => {
                 Err(Cause::Truncated(format!("the storage {} has {size} of {needed} bytes", key())))
             }
-            (0, _) => Ok(Storage { start: 0, deflated: None, big_endian: false }),
+            (0, _) => Ok(Storage::in_file(0)),
             _ => self.place(index, self.is_predictable),
         }
     }
@@ -175,7 +219,7 @@ impl<'a> Archive<'a> {
         let size = self.entry(index)?.size();
         limit.check(size)?;
         let storage = self.place(index, false)?;
-        let mut bytes = vec![0; size as usize];
+        let mut bytes = memory::zeros(size as usize)?;
         storage.read(self.source, &Cursors::default(), 0, &mut bytes)?;
         Ok(Some(bytes))
     }

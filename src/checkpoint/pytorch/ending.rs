@@ -14,10 +14,13 @@ const LOCATOR_MAGIC: &[u8] = b"PK\x06\x07";
 const LOCATOR_BYTES: usize = 20;
 const LOCATOR_FIELD: usize = 8;
 const WIDE_END_BYTES: u64 = 56;
+/// Where the wider record has the directory's size.
+const WIDE_SIZE_FIELD: usize = 40;
 
-pub(super) fn check(source: &Source) -> Result<()> {
+/// Returns the directory's size.
+pub(super) fn check(source: &Source) -> Result<u64> {
     // Only a comment may follow the end record.
-    let most = (LOCATOR_BYTES + END_BYTES + usize::from(u16::MAX)) as u64;
+    let most = (LOCATOR_BYTES + END_BYTES + usize::from(u16::MAX)) as u64 + WIDE_END_BYTES;
     let start = source.bytes.saturating_sub(most);
     let tail = source.read_up_to(start, most)?;
     let Some(end) = tail.windows(END_BYTES).rposition(|at| at.starts_with(END_MAGIC)) else {
@@ -40,5 +43,8 @@ pub(super) fn check(source: &Source) -> Result<()> {
              in a row, as torch.distributed.checkpoint writes; convert that with dcp_to_torch_save"
         ));
     }
-    Ok(())
+    Ok(match locator.and_then(|at| at.checked_sub(WIDE_END_BYTES as usize)) {
+        Some(wide) => number(wide + WIDE_SIZE_FIELD, 8),
+        None => number(end + DIRECTORY_FIELDS[0], 4),
+    })
 }

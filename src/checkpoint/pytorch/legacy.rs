@@ -5,11 +5,11 @@ use std::collections::HashMap;
 
 use super::storage::StorageId;
 use crate::checkpoint::error::{Cause, Result, damaged};
-use crate::checkpoint::limits;
 use crate::checkpoint::pickle::{Pickle, Value};
 use crate::checkpoint::source::Source;
 use crate::checkpoint::tensor::Contents;
 use crate::checkpoint::view::Storage;
+use crate::checkpoint::{limits, memory};
 
 const VERSION: i64 = 1001;
 const COUNT_BYTES: u64 = 8;
@@ -42,9 +42,15 @@ fn pickles(bytes: &[u8]) -> Result<(Pickle<'_>, Pickle<'_>, u64)> {
 
 fn describe(source: &Source, object: &Pickle, keys: &Pickle, mut end: u64) -> Result<Contents> {
     // Even a storage that is passed over moves those after it.
+    memory::require(256 * object.persistent_ids.len())?;
     let mut ids = HashMap::new();
     for id in object.persistent_ids.iter().filter_map(|&id| StorageId::parse(object, id)) {
-        let id = id?;
+        let id = id.map_err(|cause| match cause {
+            Cause::Unsupported(reason) => Cause::Unsupported(format!(
+                "in this older format one tensor's size decides where the others are, but {reason}"
+            )),
+            other => other,
+        })?;
         ids.entry(id.key).or_insert(id);
     }
     let unlisted = || damaged!("its list of storages does not match its tensors");
@@ -64,9 +70,8 @@ fn describe(source: &Source, object: &Pickle, keys: &Pickle, mut end: u64) -> Re
         return Err(damaged!("its storages do not have the sizes that its pickle gives"));
     }
     super::contents(object, &mut |id| match places.get(id.key) {
-        Some(&(start, bytes)) if id.bytes() <= bytes => {
-            Ok(Storage { start, deflated: None, big_endian: false })
-        }
+        Some(&(start, bytes)) if id.bytes() <= bytes => Ok(Storage::in_file(start)),
         _ => Err(unlisted()),
     })
+    .and_then(super::require_some)
 }

@@ -1,5 +1,7 @@
 //! What a pickled value would have been in Python, as far as naming tensors needs.
 
+use super::arrays::is_array;
+use super::storage::StorageId;
 use crate::checkpoint::pickle::{Kind, Object, Pickle, Value};
 
 /// A subclass of a parameter of a tensor is three deep. This bounds a cycle of wrappers.
@@ -11,6 +13,8 @@ pub(super) enum Meaning<'p> {
         arguments: &'p [Value],
         has_dtype: bool,
     },
+    /// A NumPy array.
+    Array(&'p Object),
     /// A tensor that is not a plain array, and why not.
     Exotic(&'static str),
     Dict(&'p [[Value; 2]]),
@@ -29,11 +33,20 @@ pub(super) struct Module<'p> {
     pub transient: &'p [Value],
 }
 
+/// Whether it is one of the two things that have elements of their own: a storage or a NumPy array.
+pub(super) fn holds_data(pickle: &Pickle<'_>, value: Value) -> bool {
+    match value {
+        Value::Persistent(id) => StorageId::fields(pickle, pickle.persistent_ids[id]).is_some(),
+        _ => pickle.object(value).is_some_and(|object| is_array(pickle, object)),
+    }
+}
+
 pub(super) fn meaning<'p>(pickle: &'p Pickle<'_>, value: Value) -> Meaning<'p> {
     if let Some(elements) = pickle.tuple(value) {
         return Meaning::List(elements);
     }
     match pickle.object(value) {
+        Some(object) if is_array(pickle, object) => Meaning::Array(object),
         Some(Object { kind: Kind::Dict, .. }) => Meaning::Dict(pickle.pairs(value)),
         Some(Object { kind: Kind::List, items, .. }) => Meaning::List(items),
         Some(object @ Object { kind: Kind::Call | Kind::Instance, .. }) => {
@@ -87,10 +100,12 @@ fn rebuilt<'p>(function: &[u8], arguments: &'p [Value]) -> Option<Meaning<'p>> {
             Meaning::Exotic("it is sparse; save its to_dense()")
         }
         b"nested_tensor" => Meaning::Exotic("it is a nested tensor; save its unbind()"),
-        b"meta_tensor_no_storage" => Meaning::Exotic("it is a meta tensor, which has no data"),
-        b"wrapper_subclass" => {
-            Meaning::Exotic("it is a wrapper, which only its own class can read")
+        b"meta_tensor_no_storage" => {
+            Meaning::Exotic("it is a meta tensor, which has no data; save it with its weights")
         }
+        b"wrapper_subclass" => Meaning::Exotic(
+            "it is a wrapper, which only its own class can read; save its full_tensor() or dequantize()",
+        ),
         _ => Meaning::Exotic("it is a kind of tensor that is not read; save its cpu()"),
     })
 }

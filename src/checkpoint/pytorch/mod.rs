@@ -2,42 +2,36 @@
 //! storages' bytes. `archive` and `legacy` read the two containers that hold them.
 
 pub(super) mod archive;
+mod arrays;
 mod ending;
+mod findings;
 pub(super) mod legacy;
 mod meaning;
 mod rebuild;
 mod storage;
+mod strays;
 mod walk;
 mod window;
 
-use super::error::{Cause, Result, quote};
+use super::error::{Cause, Result};
 use super::pickle::Pickle;
 use super::tensor::Contents;
 use super::view::Storage;
 use storage::StorageId;
-use walk::{Modules, walk};
 
-/// `locate` says where the file has a storage, and checks that all of it is there.
-fn contents(
-    pickle: &Pickle<'_>,
-    locate: &mut dyn FnMut(&StorageId<'_>) -> Result<Storage>,
-) -> Result<Contents> {
-    // A module beside a state dictionary is a loss function or a second copy, and is passed over
-    // like any object. Where there is nothing else, the modules are the checkpoint.
-    let mut contents = walk(pickle, Modules::Skip, locate)?;
-    if contents.tensors.is_empty() {
-        contents = walk(pickle, Modules::Read, locate)?;
+/// Says where the file has a storage, and checks that all of it is there.
+type Locate<'a> = &'a mut dyn FnMut(&StorageId<'_>) -> Result<Storage>;
+
+fn contents(pickle: &Pickle<'_>, locate: Locate<'_>) -> Result<Contents> {
+    let mut findings = walk::walk(pickle, locate)?;
+    strays::name_the_rest(pickle, &mut findings)?;
+    Ok(findings.contents)
+}
+
+fn require_some(contents: Contents) -> Result<Contents> {
+    if contents.tensors.is_empty() && contents.skipped.is_empty() {
+        let remedy = "name the file of weights, or the model's folder";
+        return Err(Cause::found("a PyTorch file with no tensors", remedy));
     }
-    match (&contents.tensors[..], &contents.skipped[..]) {
-        ([], []) => Err(Cause::found(
-            "a PyTorch file with no tensors",
-            "name the file of weights, or the model's folder",
-        )),
-        ([], [first, ..]) => Err(Cause::Unsupported(format!(
-            "it has no tensors that can be read; the first is {}, but {}",
-            quote(&first.name),
-            first.reason
-        ))),
-        _ => Ok(contents),
-    }
+    Ok(contents)
 }

@@ -1,33 +1,41 @@
 //! Describes the tensor that `torch._utils._rebuild_tensor*` would make of its arguments.
 
+use super::Locate;
 use super::storage::{StorageId, count, element_bytes, named_dtype};
-use crate::checkpoint::error::{Result, damaged, quote};
+use crate::checkpoint::error::{Cause, Result, damaged, quote};
 use crate::checkpoint::pickle::{Pickle, Value};
-use crate::checkpoint::tensor::{Layout, size_in_bytes};
-use crate::checkpoint::view::{Conversion, Storage, View};
+use crate::checkpoint::tensor::{Layout, Rank, size_in_bytes};
+use crate::checkpoint::view::{Conversion, View};
 use crate::checkpoint::{Dtype, TensorInfo, limits};
+
+/// A tensor, or why it is skipped.
+pub(super) type Rebuilt = Result<TensorInfo, String>;
 
 /// The arguments are the storage, the offset, the shape and the strides; then, since version 2,
 /// `requires_grad` and the hooks; in version 3 the dtype; and last, perhaps, a dictionary of flags.
 pub(super) fn rebuild(
     pickle: &Pickle<'_>,
-    name: &str,
+    (name, rank): (&str, Rank),
     arguments: &[Value],
     has_dtype: bool,
-    locate: &mut dyn FnMut(&StorageId<'_>) -> Result<Storage>,
-) -> Result<TensorInfo> {
+    locate: Locate<'_>,
+) -> Result<Rebuilt> {
     let malformed = |part: &str| damaged!("{} has no valid {part}", quote(name));
     let &[Value::Persistent(id), offset, shape, strides, ref rest @ ..] = arguments else {
         return Err(malformed("storage"));
     };
     let id = StorageId::parse(pickle, pickle.persistent_ids[id]);
-    let id = id.ok_or_else(|| malformed("storage"))??;
     let mut extras = rest.iter().copied().skip(2);
-    let dtype = if has_dtype {
+    let typed = id.ok_or_else(|| malformed("storage"))?.and_then(|id| {
+        if !has_dtype {
+            return Ok((id.dtype, id));
+        }
         let global = extras.next().and_then(|dtype| pickle.global(dtype));
-        named_dtype(global.ok_or_else(|| malformed("dtype"))?.1)?
-    } else {
-        id.dtype
+        Ok((named_dtype(global.ok_or_else(|| malformed("dtype"))?.1)?, id))
+    });
+    let (dtype, id) = match typed {
+        Err(Cause::Unsupported(reason)) => return Ok(Err(reason)),
+        other => other?,
     };
     let offset = count(offset).ok_or_else(|| malformed("offset"))?;
     let mut shape = counts(pickle, shape)?.ok_or_else(|| malformed("shape"))?;
@@ -69,14 +77,14 @@ pub(super) fn rebuild(
         let pairs = shape.pop().unwrap_or(1);
         shape.push(2 * pairs);
     }
-    Ok(TensorInfo { name: name.into(), dtype, shape, bytes, file: 0, layout })
+    Ok(Ok(TensorInfo { name: name.into(), dtype, shape, bytes, file: 0, layout, rank }))
 }
 
 /// PyTorch has two, and a device's backend may add its own.
 const MOST_FLAGS: usize = 64;
 
 /// A shape or strides, if that is what `value` is.
-fn counts(pickle: &Pickle<'_>, value: Value) -> Result<Option<Vec<usize>>> {
+pub(super) fn counts(pickle: &Pickle<'_>, value: Value) -> Result<Option<Vec<usize>>> {
     // A `torch.Size` is a call with a tuple.
     let wrapped = || pickle.tuple(*pickle.tuple(pickle.object(value)?.arguments)?.first()?);
     let Some(numbers) = pickle.sequence(value).or_else(wrapped) else { return Ok(None) };

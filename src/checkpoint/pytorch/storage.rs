@@ -1,7 +1,7 @@
 //! How a pickle names a storage and an element type.
 
 use crate::checkpoint::Dtype;
-use crate::checkpoint::error::{Cause, Result, damaged, quote};
+use crate::checkpoint::error::{Cause, Result, damaged, quote, unknown_type};
 use crate::checkpoint::limits;
 use crate::checkpoint::pickle::{Pickle, Value};
 
@@ -19,10 +19,15 @@ pub(super) struct StorageId<'a> {
 }
 
 impl<'a> StorageId<'a> {
-    /// `None` for the id of anything else.
+    /// `None` for the id of anything else. An unknown class is [`Cause::Unsupported`].
     pub fn parse(pickle: &Pickle<'a>, id: Value) -> Option<Result<Self>> {
+        Self::fields(pickle, id).map(|fields| Self::from_fields(pickle, fields))
+    }
+
+    /// What follows the tag, if it is that of a storage.
+    pub fn fields<'p>(pickle: &'p Pickle<'a>, id: Value) -> Option<&'p [Value]> {
         let (&tag, fields) = pickle.tuple(id)?.split_first()?;
-        (pickle.text(tag)? == b"storage").then(|| Self::from_fields(pickle, fields))
+        (pickle.text(tag)? == b"storage").then_some(fields)
     }
 
     fn from_fields(pickle: &Pickle<'a>, fields: &[Value]) -> Result<Self> {
@@ -65,8 +70,7 @@ pub(super) fn element_bytes(dtype: Dtype) -> usize {
 }
 
 fn unknown(what: &str, name: &[u8]) -> Cause {
-    let name = quote(&String::from_utf8_lossy(name));
-    Cause::Unsupported(format!("it has a tensor with the unknown {what} {name}"))
+    Cause::Unsupported(unknown_type(what, &String::from_utf8_lossy(&name[..name.len().min(100)])))
 }
 
 fn storage_dtype(class: &[u8]) -> Option<Dtype> {
@@ -94,12 +98,14 @@ pub(super) fn named_dtype(name: &[u8]) -> Result<Dtype> {
         b"float8_e4m3fnuz" => Dtype::F8E4M3Fnuz,
         b"float8_e5m2" => Dtype::F8E5M2,
         b"float8_e5m2fnuz" => Dtype::F8E5M2Fnuz,
+        b"float8_e5m3fnu" => Dtype::F8E5M3Fnu,
         b"float8_e8m0fnu" => Dtype::F8E8M0,
         b"float4_e2m1fn_x2" => Dtype::F4,
         b"bfloat16" => Dtype::Bf16,
         b"float16" => Dtype::F16,
         b"float32" => Dtype::F32,
         b"float64" => Dtype::F64,
+        b"bcomplex32" => Dtype::Bc32,
         b"complex32" => Dtype::C32,
         b"complex64" => Dtype::C64,
         b"complex128" => Dtype::C128,

@@ -26,7 +26,7 @@ const INFLATE_COST: f64 = 32.0;
 pub(super) struct Bands([Mutex<Option<Band>>; BANDS]);
 
 struct Band {
-    /// The view's address, and where the band starts in it.
+    /// The view, and where the band starts in it.
     key: (usize, usize),
     bytes: Vec<u8>,
     unread: usize,
@@ -34,7 +34,13 @@ struct Band {
 
 impl Bands {
     /// Reads whole elements.
-    pub fn read(&self, reader: &Reader<'_>, mut offset: usize, mut out: &mut [u8]) -> Result<()> {
+    pub fn read(
+        &self,
+        reader: &Reader<'_>,
+        id: usize,
+        mut offset: usize,
+        mut out: &mut [u8],
+    ) -> Result<()> {
         let view = reader.view;
         if out.len() >= BAND_BYTES {
             return reader.read_elements(offset, out);
@@ -49,7 +55,7 @@ impl Bands {
             if is_scattered
                 && cost_of_a_byte(view, alone) > WORTHWHILE * cost_of_a_byte(view, band.clone())
             {
-                self.read_from_band(reader, band, offset, piece)?;
+                self.read_from_band(reader, id, band, offset, piece)?;
             } else {
                 reader.read_elements(offset, piece)?;
             }
@@ -61,12 +67,13 @@ impl Bands {
     fn read_from_band(
         &self,
         reader: &Reader<'_>,
+        id: usize,
         range: Range<usize>,
         offset: usize,
         out: &mut [u8],
     ) -> Result<()> {
-        let key = (&raw const *reader.view as usize, range.start);
-        let mut slot = lock(&self.0[range.start / BAND_BYTES % BANDS]);
+        let key = (id, range.start);
+        let mut slot = lock(&self.0[(id + range.start / BAND_BYTES) % BANDS]);
         let mut band = match slot.take().filter(|band| band.key == key) {
             Some(band) => band,
             None => {
@@ -85,9 +92,8 @@ impl Bands {
 fn cost_of_a_byte(view: &View, range: Range<usize>) -> f64 {
     let bytes = range.len() as f64;
     let blocks = view.regions(range).map(|region| view.block(&region, 0));
-    let costs = blocks.map(|block| match view.storage.deflated {
-        Some(_) => block.span() as f64 * INFLATE_COST,
-        None => block.cost(),
-    });
+    let is_deflated = view.storage.is_deflated();
+    let costs = blocks
+        .map(|block| if is_deflated { block.span() as f64 * INFLATE_COST } else { block.cost() });
     costs.sum::<f64>() / bytes + SCATTER_COST
 }

@@ -19,7 +19,7 @@ impl Conversion {
     /// `None` if the stored bytes are right as they are.
     pub fn new(dtype: Dtype, big_endian: bool, conjugate: bool, negate: bool) -> Option<Self> {
         use Dtype::*;
-        let is_complex = matches!(dtype, C32 | C64 | C128);
+        let is_complex = matches!(dtype, Bc32 | C32 | C64 | C128);
         let part_bytes = dtype.bits().div_ceil(8) / if is_complex { 2 } else { 1 };
         let swap = big_endian && part_bytes > 1;
         let negate = [negate, negate != (conjugate && is_complex)];

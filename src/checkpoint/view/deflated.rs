@@ -4,7 +4,6 @@
 //! snapshots that were taken when the entry was checked.
 
 use std::collections::VecDeque;
-use std::fmt;
 use std::ops::Range;
 use std::sync::Mutex;
 
@@ -12,6 +11,7 @@ use miniz_oxide::inflate::stream::{InflateState, inflate};
 use miniz_oxide::{DataFormat, MZFlush};
 
 use crate::checkpoint::error::{Cause, Result, damaged};
+use crate::checkpoint::memory;
 use crate::checkpoint::source::Source;
 use crate::host::sync::lock;
 
@@ -21,6 +21,8 @@ const SNAPSHOTS: u64 = 256;
 const LEAST_SPACING: u64 = 2 << 20;
 /// More than there are threads that read.
 const KEPT_CURSORS: usize = 64;
+/// A cursor, its input, and a chunk for its output.
+const CURSOR_BYTES: usize = size_of::<InflateState>() + 2 * CHUNK_BYTES;
 
 pub(in crate::checkpoint) struct Deflated {
     /// Where the compressed bytes are in the file.
@@ -46,6 +48,7 @@ pub(in crate::checkpoint) struct Cursors(Mutex<VecDeque<(usize, Cursor)>>);
 impl Deflated {
     /// Inflates all of an entry, to check its size and checksum.
     pub fn scan(source: &Source, packed: Range<u64>, size: u64, crc32: u32) -> Result<Self> {
+        memory::require(CURSOR_BYTES)?;
         let spacing = (source.bytes / SNAPSHOTS).max(LEAST_SPACING);
         let (mut cursor, mut snapshots) = (Cursor::at(packed.start), Vec::<Cursor>::new());
         let (mut crc, mut chunk) =
@@ -54,6 +57,7 @@ impl Deflated {
             if cursor.consumed
                 >= snapshots.last().map_or(packed.start, |last| last.consumed) + spacing
             {
+                memory::require(CURSOR_BYTES)?;
                 let state = cursor.state.clone();
                 snapshots.push(Cursor { state, input: Vec::new(), unused: 0, ..cursor });
             }
@@ -74,6 +78,7 @@ impl Deflated {
         offset: u64,
         out: &mut [u8],
     ) -> Result<()> {
+        memory::require(CURSOR_BYTES)?;
         let id = &raw const *self as usize;
         let snapshot =
             self.snapshots[..self.snapshots.partition_point(|one| one.produced <= offset)].last();
@@ -132,11 +137,5 @@ impl Cursors {
         let mut kept = lock(&self.0);
         kept.push_front((id, cursor));
         kept.truncate(KEPT_CURSORS);
-    }
-}
-
-impl fmt::Debug for Deflated {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Deflated").field("packed", &self.packed).finish_non_exhaustive()
     }
 }

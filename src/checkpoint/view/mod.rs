@@ -8,6 +8,7 @@ mod deflated;
 mod gather;
 mod transpose;
 
+use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -23,21 +24,55 @@ use gather::Block;
 /// That of `C128`.
 const LARGEST_ELEMENT: usize = 16;
 
-/// Where a file has a run of elements.
+/// Where a run of elements is.
 #[derive(Clone, Debug)]
 pub(super) struct Storage {
-    /// In the file, or in the inflated bytes.
+    pub medium: Medium,
+    /// Its offset in the medium.
     pub start: u64,
-    pub deflated: Option<Arc<Deflated>>,
     pub big_endian: bool,
 }
 
+#[derive(Clone)]
+pub(super) enum Medium {
+    File,
+    Deflated(Arc<Deflated>),
+    /// The data of a NumPy array, which is part of the pickle.
+    Memory(Arc<Vec<u8>>),
+}
+
 impl Storage {
+    /// Little-endian elements from an offset of the file.
+    pub fn in_file(start: u64) -> Self {
+        Self { medium: Medium::File, start, big_endian: false }
+    }
+
     pub fn read(&self, source: &Source, cursors: &Cursors, at: u64, out: &mut [u8]) -> Result<()> {
-        match &self.deflated {
-            Some(deflated) => deflated.read(source, cursors, self.start + at, out),
-            None => source.read(self.start + at, out),
+        let offset = self.start + at;
+        match &self.medium {
+            Medium::File => source.read(offset, out)?,
+            Medium::Deflated(deflated) => deflated.read(source, cursors, offset, out)?,
+            Medium::Memory(bytes) => out.copy_from_slice(&bytes[offset as usize..][..out.len()]),
         }
+        Ok(())
+    }
+
+    fn is_in_file(&self) -> bool {
+        matches!(self.medium, Medium::File)
+    }
+
+    fn is_deflated(&self) -> bool {
+        matches!(self.medium, Medium::Deflated(_))
+    }
+}
+
+impl fmt::Debug for Medium {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::File => "File",
+            Self::Deflated(_) => "Deflated",
+            Self::Memory(_) => "Memory",
+        })
     }
 }
 
@@ -80,7 +115,7 @@ impl View {
         let follow =
             |size, (length, stride): (&usize, &usize)| (*stride == size).then(|| size * length);
         let is_row_major = dimensions().try_fold(1, follow).is_some();
-        if is_row_major && conversion.is_none() && storage.deflated.is_none() {
+        if is_row_major && conversion.is_none() && storage.is_in_file() {
             return Layout::Plain(storage.start);
         }
         let mut axes: Vec<Axis> = Vec::new();
@@ -98,6 +133,10 @@ impl View {
         }
         axes.reverse();
         Layout::View(Arc::new(Self { storage, element, axes, conversion }))
+    }
+
+    pub fn start_in_file(&self) -> Option<u64> {
+        self.storage.is_in_file().then_some(self.storage.start)
     }
 
     fn bytes(&self) -> usize {
@@ -145,14 +184,15 @@ impl View {
 }
 
 impl Reader<'_> {
-    /// The range must be within the tensor, and may start and end inside elements.
-    pub fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
+    /// The range must be within the tensor, and may start and end inside elements. `id` tells the
+    /// view from the others that use the caches.
+    pub fn read(&self, id: usize, offset: usize, out: &mut [u8]) -> Result<()> {
         let element = self.view.element;
         let head = (offset.next_multiple_of(element) - offset).min(out.len());
         let (head, rest) = out.split_at_mut(head);
         let (whole, tail) = rest.split_at_mut(rest.len() / element * element);
         self.read_part_of_element(offset, head)?;
-        self.caches.bands.read(self, offset + head.len(), whole)?;
+        self.caches.bands.read(self, id, offset + head.len(), whole)?;
         self.read_part_of_element(offset + head.len() + whole.len(), tail)
     }
 
@@ -204,8 +244,7 @@ impl Reader<'_> {
             (view.storage.start + view.start_of(&rows).0 as u64, view.block(&rows, 0).span());
         let is_scattered = !view.block(region, 0).is_one_run();
         let is_mostly_wanted = span <= 2 * rows.elements() * view.element;
-        if view.storage.deflated.is_none() && is_scattered && is_mostly_wanted && span <= MOST_BYTES
-        {
+        if view.storage.is_in_file() && is_scattered && is_mostly_wanted && span <= MOST_BYTES {
             self.source.prefetch(start..start + span as u64);
         }
     }
@@ -222,7 +261,7 @@ impl Array for Reader<'_> {
 
     fn cuts(&self, region: &Region, most: usize) -> Cuts {
         let View { storage, element, .. } = self.view;
-        cuts::choose(&self.view.axes_in(region), *element, most, storage.deflated.is_some())
+        cuts::choose(&self.view.axes_in(region), *element, most, storage.is_deflated())
     }
 
     fn read(&self, region: &Region, window: &mut Vec<u8>, out: &mut [u8]) -> crate::Result<()> {

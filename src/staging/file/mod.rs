@@ -179,17 +179,7 @@ impl<'a> Source<'a> {
             posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_RANDOM).ok()?;
             Some(file)
         };
-        let file = self.probe.get_or_init(without_read_ahead).as_ref()?;
-        let mut byte = 0u8;
-        let vector = libc::iovec { iov_base: (&raw mut byte).cast(), iov_len: 1 };
-        // SAFETY: the one vector names the one byte.
-        let read =
-            unsafe { libc::preadv2(file.as_raw_fd(), &vector, 1, offset as i64, libc::RWF_NOWAIT) };
-        match Errno::result(read) {
-            Ok(_) => Some(true),
-            Err(Errno::EAGAIN) => Some(false),
-            Err(_) => None,
-        }
+        is_cached_at(self.probe.get_or_init(without_read_ahead).as_ref()?, offset)
     }
 
     /// After any failure the other route is taken, and reports it if it is more than a refusal.
@@ -218,6 +208,21 @@ impl<'a> Source<'a> {
 
     fn error(&self, cause: io::Error) -> Error {
         Error::read(self.path(), cause)
+    }
+}
+
+/// Tries a read of one byte that may not wait, which starts to fetch the byte if it is not cached.
+/// `None` if the file system does not take such reads.
+pub(crate) fn is_cached_at(file: &File, offset: u64) -> Option<bool> {
+    let mut byte = 0u8;
+    let vector = libc::iovec { iov_base: (&raw mut byte).cast(), iov_len: 1 };
+    // SAFETY: the one vector names the one byte.
+    let read =
+        unsafe { libc::preadv2(file.as_raw_fd(), &vector, 1, offset as i64, libc::RWF_NOWAIT) };
+    match Errno::result(read) {
+        Ok(_) => Some(true),
+        Err(Errno::EAGAIN) => Some(false),
+        Err(_) => None,
     }
 }
 

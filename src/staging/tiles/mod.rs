@@ -27,7 +27,7 @@ use crate::host::sync::lock;
 use crate::info::Memory;
 pub(crate) use region::{Axis, Cuts, Region, positions};
 
-/// The most that a thread rearranges at a time.
+/// What a thread rearranges at a time.
 pub(crate) const SHARE_BYTES: usize = 512 << 10;
 /// A tile's place in its slot starts a cache line.
 const LINE: usize = 64;
@@ -110,13 +110,12 @@ pub(super) unsafe fn write(crew: &Crew<'_>, address: u64, layout: &Layout<'_>) -
 
 /// They are all taken before any thread starts, so that a lack of memory is an error, not an abort.
 fn thread_buffers(threads: usize) -> Result<Vec<Mutex<[Vec<u8>; 2]>>> {
-    let bytes = threads * (2 * SHARE_BYTES + SPARE_BYTES);
+    const SIZES: [usize; 2] = [SHARE_BYTES, 2 * SHARE_BYTES];
+    let bytes = threads * (SIZES.iter().sum::<usize>() + SPARE_BYTES);
     if !has_room_for(bytes) {
         return Err(Error::out_of(Memory::Host, bytes).needed_for("converting tensors"));
     }
-    Ok((0..threads)
-        .map(|_| Mutex::new([(); 2].map(|()| Vec::with_capacity(SHARE_BYTES))))
-        .collect())
+    Ok((0..threads).map(|_| Mutex::new(SIZES.map(Vec::with_capacity))).collect())
 }
 
 impl<'a, I: Iterator<Item = Tile<'a>>> Tiling<'a, I> {
@@ -204,7 +203,8 @@ impl<'a, I: Iterator<Item = Tile<'a>>> Tiling<'a, I> {
         {
             tile.add_copies(memory.address() + (start + place) as u64, &mut batch.copies);
             let tile = Arc::new(tile);
-            let regions = tile.region.clone().cut(tile.array.cuts(&tile.region, SHARE_BYTES));
+            let regions =
+                tile.region.clone().cut(tile.array.cuts(&tile.region, tile.share_bytes()));
             batch.shares.extend(regions.map(|region| Share { tile: tile.clone(), place, region }));
             place += tile.bytes().next_multiple_of(LINE);
         }
@@ -215,6 +215,12 @@ impl<'a, I: Iterator<Item = Tile<'a>>> Tiling<'a, I> {
 impl Tile<'_> {
     fn bytes(&self) -> usize {
         self.region.elements() * self.array.element()
+    }
+
+    /// A share must have enough of the source's rows to fill a cache line of each of the slot's.
+    /// Otherwise it moves at a third of the speed.
+    fn share_bytes(&self) -> usize {
+        if self.array.element() == 1 { 2 * SHARE_BYTES } else { SHARE_BYTES }
     }
 
     /// Adds the copies that take it from the address `pinned` to its place in the array.

@@ -1,26 +1,19 @@
 //! `hcq checkpoint list`
 
-use std::borrow::Cow;
-use std::path::PathBuf;
-
 use hcq::checkpoint::{Checkpoint, TensorInfo};
 use serde::Serialize;
 
-use super::{ByName, SkippedTensor, counted, report_skipped};
-use crate::output::{self, Failure, Output, printable};
-
-#[derive(clap::Args)]
-pub struct Options {
-    /// A safetensors or PyTorch file, an index of shards, or a model's folder
-    path: PathBuf,
-}
+pub use super::account::Options;
+use super::account::{Account, require_room};
+use super::counted;
+use crate::output::{self, Failure, Members, Output, printable};
 
 #[derive(Serialize)]
 struct Report<'a> {
-    files: Vec<Cow<'a, str>>,
+    #[serde(flatten)]
+    account: Account<'a>,
     bytes: usize,
-    tensors: ByName<&'a str, ListedTensor<'a>>,
-    skipped: Vec<SkippedTensor<'a>>,
+    tensors: Members<&'a str, ListedTensor<'a>>,
 }
 
 #[derive(Serialize)]
@@ -40,19 +33,23 @@ struct Extent {
 pub fn run(options: &Options, output: &Output) -> Result<(), Failure> {
     let checkpoint = Checkpoint::open(&options.path)?;
     let (tensors, bytes) = (checkpoint.tensors(), checkpoint.bytes());
-    let files: Vec<_> = checkpoint.paths().map(|path| path.to_string_lossy()).collect();
-    let skipped = report_skipped(&checkpoint);
+    let account = Account::of(&checkpoint, options)?;
     if output.json {
-        let tensors = ByName(tensors.iter().map(member).collect());
-        return output.object(&Report { files, bytes, tensors, skipped });
+        let tensors = Members(tensors.iter().map(member).collect());
+        return output.object(&Report { account, bytes, tensors });
     }
+    // The table keeps several copies of each cell, and pads every row to the widest.
+    let widest = tensors.iter().map(|it| it.name().len() + 8 * it.shape().len()).max();
+    require_room(tensors.len() * (2048 + 8 * widest.unwrap_or(0)))?;
     let header = ["name", "dtype", "shape", "bytes"];
     output.text(output::table(&header, &[3], tensors.iter().map(row)))?;
-    let place = match &files[..] {
+    output.text("")?;
+    account.print(options, output)?;
+    let place = match &account.files[..] {
         [only] => printable(only),
         several => counted(several.len(), "file"),
     };
-    output.text(format_args!("\n{}, {bytes} bytes, in {place}", counted(tensors.len(), "tensor")))
+    output.text(format_args!("{}, {bytes} bytes, in {place}", counted(tensors.len(), "tensor")))
 }
 
 fn row(tensor: &TensorInfo) -> Vec<String> {

@@ -1,7 +1,6 @@
 //! `hcq checkpoint load`
 
 use std::io::IsTerminal;
-use std::path::PathBuf;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
@@ -11,9 +10,9 @@ use hcq::{Device, Error, LoadReport, Memory};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::{ByName, SkippedTensor};
+use super::account::{self, Account};
 use crate::choice::{self, DeviceChoice};
-use crate::output::{self, Failure, Output, printable};
+use crate::output::{self, Failure, Members, Output, printable};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 /// A driver clears freed memory in the background, on the engine that the next load needs.
@@ -22,8 +21,8 @@ const HASHED_AT_ONCE: usize = 16 << 20;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A file of weights, an index of shards, or a model's folder
-    path: PathBuf,
+    #[command(flatten)]
+    checkpoint: account::Options,
     #[command(flatten)]
     device: DeviceChoice,
     /// Read each tensor back from the device, and print its SHA-256
@@ -51,8 +50,9 @@ struct Report<'a> {
     bytes: u64,
     loads: Vec<LoadRow>,
     peak_host_bytes: Option<u64>,
-    skipped: Vec<SkippedTensor<'a>>,
-    tensors: ByName<&'a str, LoadedTensor<'a>>,
+    #[serde(flatten)]
+    account: Account<'a>,
+    tensors: Members<&'a str, LoadedTensor<'a>>,
 }
 
 #[derive(Serialize)]
@@ -77,7 +77,7 @@ pub fn run(options: &Options, output: &Output) -> Result<(), Failure> {
     let mut loads = Vec::new();
     let (checkpoint, tensors) = loop {
         let start = Instant::now();
-        let checkpoint = Checkpoint::open(&options.path)?;
+        let checkpoint = Checkpoint::open(&options.checkpoint.path)?;
         let tensors = load(&checkpoint, &device, options)?;
         loads.push(Timed { time: start.elapsed(), report: tensors.report() });
         if loads.len() == options.repeat as usize {
@@ -86,13 +86,14 @@ pub fn run(options: &Options, output: &Output) -> Result<(), Failure> {
         drop(tensors);
         std::thread::sleep(PAUSE);
     };
-    let skipped = super::report_skipped(&checkpoint);
+    let account = Account::of(&checkpoint, &options.checkpoint)?;
     let digest = |tensor| options.sha256.then(|| sha256(tensor)).transpose();
     let digests: hcq::Result<Vec<_>> = tensors.all().iter().map(digest).collect();
     let digests = digests.map_err(|error| choice::failure_of(&device, &error))?;
     let all: Vec<_> = tensors.all().iter().zip(digests).collect();
 
     output.text(choice::heading(&device))?;
+    account.print(&options.checkpoint, output)?;
     for (tensor, digest) in &all {
         if let Some(digest) = digest {
             output.text(format_args!("{digest}  {}", printable(tensor.name())))?;
@@ -105,8 +106,8 @@ pub fn run(options: &Options, output: &Output) -> Result<(), Failure> {
         bytes: tensors.report().wanted_bytes,
         loads: loads.iter().map(Timed::row).collect(),
         peak_host_bytes: peak_host_bytes(),
-        skipped,
-        tensors: ByName(all.into_iter().map(member).collect()),
+        account,
+        tensors: Members(all.into_iter().map(member).collect()),
     })
 }
 
@@ -133,7 +134,8 @@ fn watching<T>(progress: &Progress, work: impl FnOnce() -> T) -> T {
     }
     std::thread::scope(|scope| {
         let (_working, finished) = channel::<()>();
-        scope.spawn(move || {
+        // Without the thread, no progress is shown.
+        let _ = std::thread::Builder::new().spawn_scoped(scope, move || {
             while finished.recv_timeout(PROGRESS_INTERVAL) == Err(RecvTimeoutError::Timeout) {
                 let report = progress.report();
                 let (read, wanted) = (amount(report.read_bytes()), amount(report.wanted_bytes));
@@ -148,11 +150,9 @@ fn watching<T>(progress: &Progress, work: impl FnOnce() -> T) -> T {
 fn sha256(tensor: &Tensor) -> hcq::Result<String> {
     output::progress(format_args!("hashing {}", printable(tensor.name())));
     let (buffer, mut hash) = (tensor.buffer(), Sha256::new());
-    let mut piece = vec![0u8; buffer.len().min(HASHED_AT_ONCE)];
     for offset in (0..buffer.len()).step_by(HASHED_AT_ONCE) {
-        let piece = &mut piece[..HASHED_AT_ONCE.min(buffer.len() - offset)];
-        buffer.read(offset, piece)?;
-        hash.update(piece);
+        let piece = buffer.slice(offset..buffer.len().min(offset + HASHED_AT_ONCE))?;
+        hash.update(piece.to_vec::<u8>()?);
     }
     Ok(hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
 }

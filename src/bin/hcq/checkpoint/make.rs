@@ -8,9 +8,9 @@ use clap::builder::RangedU64ValueParser;
 use nix::sys::statvfs::fstatvfs;
 use serde::Serialize;
 
+use super::counted;
 use super::draft::{Draft, path_to};
-use super::{ByName, counted};
-use crate::output::{self, Failure, Output};
+use crate::output::{self, Failure, Members, Output};
 use crate::size;
 
 const ELEMENT_BYTES: usize = 2;
@@ -123,7 +123,7 @@ impl Plan {
             let tensor = Member::Tensor { dtype: "BF16", shape, data_offsets };
             members.push((format!("layers.{index}.weight"), tensor));
         }
-        let mut text = serde_json::to_vec(&ByName(members))?;
+        let mut text = serde_json::to_vec(&Members(members))?;
         text.resize(text.len().next_multiple_of(8), b' ');
         Ok([&(text.len() as u64).to_le_bytes()[..], &text].concat())
     }
