@@ -1,9 +1,10 @@
 //! How fast the virtual GPU runs kernels: on one core and on all, without and with the hazard
 //! checks.
 //!
-//! `cargo bench --bench interpreter [-- FILTER]`. Each figure is the median of its runs, whose
-//! results are checked. Rates are in millions of wave-instructions, for each second between GPU
-//! timestamps and for each second of the process's CPU time, which a busy machine disturbs less.
+//! `cargo bench --bench interpreter [-- WORD...]` runs the rows whose chip or workload has each
+//! word. Each figure is the median of its runs, whose results are checked. Rates are in millions of
+//! wave-instructions, for each second between GPU timestamps and for each second of the process's
+//! CPU time, which a busy machine disturbs less.
 
 #![allow(clippy::print_stdout)]
 
@@ -19,7 +20,13 @@ use nix::unistd::Pid;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const KERNELS: &[u8] = include_bytes!("../kernels/interpreter_bench.hsaco");
+/// A chip, and the kernels as built for it.
+type Chip = (&'static str, &'static [u8]);
+
+const CHIPS: [Chip; 2] = [
+    ("gfx1100", include_bytes!("../kernels/interpreter_bench.hsaco")),
+    ("gfx1201", include_bytes!("../kernels/interpreter_bench.gfx12.hsaco")),
+];
 const RUNS: usize = 11;
 /// The elements of a long vector, and the side of a matrix.
 const LENGTH: u32 = 1 << 22;
@@ -52,9 +59,9 @@ fn product(kernel: &'static str, group_height: u32) -> Workload {
 }
 
 /// The instructions of one run, and the median of its elapsed time and of its CPU time.
-fn measure(work: &Workload, hazards: bool) -> Result<(u64, [Duration; 2])> {
+fn measure((chip, kernels): Chip, work: &Workload, hazards: bool) -> Result<(u64, [Duration; 2])> {
     // A new machine, so that its threads inherit the cores of this one.
-    let mut config = hcq::sim::Config::default();
+    let mut config = hcq::sim::Config::from_spec(&format!("chip={chip}"))?;
     config.hazards = hazards;
     let platform = Platform::new_sim(config)?;
     let (gpu, machine) = (platform.open(0)?, platform.machine().ok_or("no virtual machine")?);
@@ -66,7 +73,7 @@ fn measure(work: &Workload, hazards: bool) -> Result<(u64, [Duration; 2])> {
     a.write(0, &inputs[0])?;
     b.write(0, &inputs[1])?;
 
-    let kernel = gpu.load(KERNELS)?.kernel(work.kernel)?;
+    let kernel = gpu.load(kernels)?.kernel(work.kernel)?;
     let (start, end) = (gpu.timestamp()?, gpu.timestamp()?);
     let (mut queue, mut list) = (gpu.compute_queue()?, gpu.compute_list());
     list.timestamp(&start)?;
@@ -96,7 +103,7 @@ fn measure(work: &Workload, hazards: bool) -> Result<(u64, [Duration; 2])> {
 }
 
 fn main() -> Result<()> {
-    let filter = std::env::args().skip(1).find(|arg| !arg.starts_with('-')).unwrap_or_default();
+    let words: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
     let workloads = [
         sum("vector_add", LENGTH, 1),
         product("matrix_product", 16),
@@ -109,17 +116,23 @@ fn main() -> Result<()> {
     one_core.set(sched_getcpu()?)?;
 
     println!(
-        "workload         cores  checks  instructions  CPU µs a dispatch  a second  a CPU second"
+        "chip     workload         cores  checks  instructions  CPU µs a dispatch  a second  \
+         a CPU second"
     );
-    for work in workloads.iter().filter(|work| work.name.contains(&filter)) {
+    for (chip, work) in
+        CHIPS.iter().flat_map(|&chip| workloads.iter().map(move |work| (chip, work)))
+    {
+        let label = format!("{}  {}", chip.0, work.name);
+        if !words.iter().all(|word| label.contains(word)) {
+            continue;
+        }
         let settings = [("one", one_core), ("all", all_cores)].map(|on| [(on, false), (on, true)]);
         for &((cores, set), hazards) in settings.as_flattened() {
             sched_setaffinity(this_thread, &set)?;
-            let (instructions, [elapsed, cpu]) = measure(work, hazards)?;
+            let (instructions, [elapsed, cpu]) = measure(chip, work, hazards)?;
             let rate = |time: Duration| instructions as f64 / time.as_secs_f64() / 1e6;
             println!(
-                "{:<16} {cores:>5} {:>7} {:>13} {:>18.2} {:>9.0} {:>13.0}",
-                work.name,
+                "{label:<25} {cores:>5} {:>7} {:>13} {:>18.2} {:>9.0} {:>13.0}",
                 if hazards { "on" } else { "off" },
                 instructions / u64::from(work.dispatches),
                 cpu.as_secs_f64() * 1e6 / f64::from(work.dispatches),

@@ -11,30 +11,50 @@ use half::f16;
 use libtest_mimic::{Arguments, Trial};
 use serde_json::{Value, json};
 
-fn main() {
-    let cases = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/kernel-cases");
-    let mut folders: Vec<_> = fs::read_dir(cases).unwrap().map(|it| it.unwrap().path()).collect();
-    folders.retain(|folder| folder.join("case.json").exists());
-    folders.sort();
-    assert_eq!(folders.len(), 18);
-    let trials = folders.into_iter().map(|folder| {
-        let name = folder.file_name().unwrap().to_string_lossy().into_owned();
-        Trial::test(name, move || {
-            run(&folder);
-            Ok(())
-        })
-    });
-    libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit();
+/// One build of the cases.
+#[derive(Clone, Copy)]
+struct Build {
+    chip: &'static str,
+    object: &'static str,
+    launch: &'static str,
+    cases: usize,
 }
 
-fn run(folder: &Path) {
-    let case: Value = serde_json::from_slice(&fs::read(folder.join("case.json")).unwrap()).unwrap();
+const BUILDS: [Build; 2] = [
+    Build { chip: "gfx1100", object: "kernel.hsaco", launch: "case.json", cases: 18 },
+    Build { chip: "gfx1201", object: "gfx1201.hsaco", launch: "gfx1201.json", cases: 15 },
+];
+
+fn main() {
+    let cases = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/kernel-cases");
+    let mut trials = Vec::new();
+    for build in BUILDS {
+        let mut folders: Vec<_> =
+            fs::read_dir(&cases).unwrap().map(|it| it.unwrap().path()).collect();
+        folders.retain(|folder| folder.join(build.launch).exists());
+        folders.sort();
+        assert_eq!(folders.len(), build.cases);
+        trials.extend(folders.into_iter().map(|folder| {
+            let name = format!("{}::{}", build.chip, folder.file_name().unwrap().display());
+            Trial::test(name, move || {
+                run(&folder, build);
+                Ok(())
+            })
+        }));
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit();
+}
+
+fn run(folder: &Path, build: Build) {
+    let case: Value =
+        serde_json::from_slice(&fs::read(folder.join(build.launch)).unwrap()).unwrap();
     let results = tempfile::tempdir().unwrap();
     let result = |index: usize| results.path().join(index.to_string());
     let extent = |key: &str| format!("{},{},{}", case[key][0], case[key][1], case[key][2]);
     let args = case["args"].as_array().unwrap();
 
-    let mut command = hcq("run kernel.hsaco");
+    let mut command = hcq(&format!("run {}", build.object));
+    command.env("HCQ_SIM", format!("chip={}", build.chip));
     command.current_dir(folder).arg(case["kernel"].as_str().unwrap());
     command.args(["--groups", &extent("groups"), "--local", &extent("local")]);
     command.args(["--lds", &case["dynamic_lds"].to_string(), "--device", "sim:0", "--json"]);

@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
 """Checks that random OpenCL C programs give the same results on a GPU as on the host.
 
-Each program is built for the host at -O0 with UBSan and at -O2, and for gfx1100 in wave32 and
+Each program is built for the host at -O0 with UBSan and at -O2, and for the chip in wave32 and
 wave64 at levels that its seed picks. A program that fails is kept, with its inputs and results.
 
-    tools/differential.py --hcq target/release/hcq --count 1000
+    tools/differential.py --hcq target/release/hcq --count 1000 --chip gfx1201
 """
 
 import argparse
@@ -31,7 +31,7 @@ UBSAN_FLAGS = ["-fsanitize=undefined", "-fsanitize-trap=undefined"]
 HOST_BUILDS = {"host-O0-ubsan": ["-O0", *UBSAN_FLAGS], "host-O2": ["-O2"]}
 GPU_FLAGS = [
     *("-cl-std=CL2.0", "-cl-fp32-correctly-rounded-divide-sqrt"),
-    *("-target", "amdgcn-amd-amdhsa", "-mcpu=gfx1100", "-nogpulib", "-cl-no-stdinc"),
+    *("-target", "amdgcn-amd-amdhsa", "-nogpulib", "-cl-no-stdinc"),
     "-Wl,--no-undefined",
 ]
 
@@ -44,6 +44,7 @@ class CommandFailed(Exception):
 class Options:
     hcq: str | None
     device: str
+    chip: str
     clang: str
     all_levels: bool
     keep: Path
@@ -125,7 +126,8 @@ class Batch:
             self.compare(seed, program, got)
 
     def check_gpu(self, wave: int, level: str) -> None:
-        flags = [*GPU_FLAGS, level, *(["-mwavefrontsize64"] if wave == 64 else [])]
+        flags = [*GPU_FLAGS, f"-mcpu={self.options.chip}", level]
+        flags += ["-mwavefrontsize64"] if wave == 64 else []
         built = self.compile(f"wave{wave}{level}.hsaco", flags)
         if self.options.hcq is None:
             return
@@ -190,6 +192,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--count", type=int, default=100, help="programs (default 100)")
     parser.add_argument("--seed", type=int, default=0, help="the first program's seed (default 0)")
     parser.add_argument("--device", default="sim:0", help="default sim:0")
+    parser.add_argument("--chip", default="gfx1100", help="the device's chip (default gfx1100)")
     parser.add_argument("--clang", default="clang-19", help="default clang-19")
     parser.add_argument("--all-levels", action="store_true", help=f"build at {' '.join(LEVELS)}")
     parser.add_argument("--jobs", type=int, default=os.cpu_count() or 1, help="batches at once")
@@ -205,7 +208,11 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     given = parse_arguments()
-    options = Options(given.hcq, given.device, given.clang, given.all_levels, Path(given.keep))
+    options = Options(
+        given.hcq, given.device, given.chip, given.clang, given.all_levels, Path(given.keep)
+    )
+    # A virtual GPU becomes that chip, and keeps its other settings.
+    os.environ["HCQ_SIM"] = f"{os.environ.get('HCQ_SIM', '')},chip={given.chip}".lstrip(",")
     work = batches(range(given.seed, given.seed + given.count))
     failed = set()
     with ThreadPoolExecutor(given.jobs) as pool:
@@ -213,9 +220,8 @@ def main() -> int:
             for seed, reason in failures:
                 print(f"seed {seed}: {reason}", flush=True)
                 failed.add(seed)
-    where = (
-        f"on {options.device} and the host" if options.hcq else "between host builds (no GPU run)"
-    )
+    gpu = f"{options.device} ({options.chip})"
+    where = f"on {gpu} and the host" if options.hcq else "between host builds (no GPU run)"
     print(f"{given.count - len(failed)} of {given.count} programs agree {where}")
     if failed:
         print(f"Failures are in {options.keep}; repeat one with --seed {min(failed)} --count 1")

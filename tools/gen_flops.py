@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Writes kernels/flops.s, the loops of `hcq bench flops`, and builds kernels/flops.hsaco from it.
+"""Writes the loops of `hcq bench flops`, kernels/flops.s and flops.gfx12.s, and builds them.
 
-Needs Debian's llvm-19 and lld-19. src/bench/flops.rs holds the loops' closed form.
+Needs Debian's llvm-19, llvm-22 and lld-19. src/bench/flops.rs holds the loops' closed form.
 """
 
 import argparse
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 KERNELS = Path(__file__).resolve().parent.parent / "kernels"
-TARGET = "-triple=amdgcn-amd-amdhsa -mcpu=gfx11-generic --amdhsa-code-object-version=6"
+TARGET = "-triple=amdgcn-amd-amdhsa --amdhsa-code-object-version=6"
 GROUP_SIZE = 256
 LOOP_INSTRUCTIONS = 256
 ROW_BYTES = 128  # One register of one wave.
@@ -29,7 +29,7 @@ HEADER = """\
 // A wave loads the factors A0, A1, B0 and B1, one row of 32 words for each register. Its 32
 // accumulators start at 0, 1, 2 and so on. After `rounds` (at least 1) rounds of 256 instructions
 // it adds their bits to its own 32 rows of `totals`, so that every launch leaves its mark.
-.amdgcn_target "amdgcn-amd-amdhsa--gfx11-generic"
+.amdgcn_target "amdgcn-amd-amdhsa--{target}"
 .amdhsa_code_object_version 6
 """
 
@@ -42,19 +42,33 @@ class Loop:
     sweep: list[str]  # Updates each accumulator once.
 
 
-def wmma() -> Loop:
-    def span(first: int) -> str:
-        return f"v[{first}:{first + 7}]"
+@dataclass(frozen=True)
+class Family:
+    target: str
+    stem: str  # Of its files.
+    assembler: str
+    loops: list[Loop]
+    group_id: str  # The register that holds it.
+    scalar_wait: str
+    vector_wait: str
+    directives: str = ""
+
+
+def wmma(name: str, types: str, factor_registers: int) -> Loop:
+    def span(first: int, count: int = factor_registers) -> str:
+        return f"v[{first}:{first + count - 1}]"
 
     a, b = [41, 49], [58, 66]
+    opcode = f"v_wmma_f32_16x16x16_{types}"
     sweep = [
-        f"v_wmma_f32_16x16x16_f16 {span(c)}, {span(a[tile // 2])}, {span(b[tile % 2])}, {span(c)}"
+        f"{opcode} {span(c, 8)}, {span(a[tile // 2])}, {span(b[tile % 2])}, {span(c, 8)}"
         for tile, c in enumerate(SUMS[::8])
     ]
     comment = (
         "A, B and C start in different banks. No result is a later A or B, so none needs a v_nop."
     )
-    return Loop("wmma_f16", comment, [first + i for first in a + b for i in range(8)], sweep)
+    factors = [first + i for first in a + b for i in range(factor_registers)]
+    return Loop(name, comment, factors, sweep)
 
 
 def lanewise(name: str, opcode: str, per_instruction: int) -> Loop:
@@ -67,11 +81,34 @@ def lanewise(name: str, opcode: str, per_instruction: int) -> Loop:
     return Loop(name, comment, [40, 41, 42, 43], sweep)
 
 
-LOOPS = [
-    wmma(),
+LANEWISE = [
     lanewise("dual_fmac_f32", "v_dual_fmac_f32", 2),
     lanewise("dual_dot2acc_f16", "v_dual_dot2acc_f32_f16", 2),
     lanewise("fmac_f32", "v_fmac_f32", 1),
+]
+FAMILIES = [
+    Family(
+        target="gfx11-generic",
+        stem="flops",
+        assembler="llvm-mc-19",
+        loops=[wmma("wmma_f16", "f16", 8), *LANEWISE],
+        group_id="s15",
+        scalar_wait="s_waitcnt lgkmcnt(0)",
+        vector_wait="s_waitcnt vmcnt(0)",
+        directives="""
+  // As in LLVM's output: on some chips a wave32 must start with 16 SGPRs set. The id is s15.
+  .amdhsa_user_sgpr_count 15""",
+    ),
+    # No SGPR that a vector instruction reads is written later, so there is no s_wait_alu.
+    Family(
+        target="gfx12-generic",
+        stem="flops.gfx12",
+        assembler="llvm-mc-22",  # LLVM 19 knows no dual dot product on gfx12.
+        loops=[wmma("wmma_f16", "f16", 4), wmma("wmma_fp8", "fp8_fp8", 2), *LANEWISE],
+        group_id="ttmp9",
+        scalar_wait="s_wait_kmcnt 0",
+        vector_wait="s_wait_loadcnt 0",
+    ),
 ]
 
 
@@ -85,7 +122,7 @@ def vgprs(loop: Loop) -> int:
     return count
 
 
-def code(loop: Loop) -> str:
+def code(loop: Loop, family: Family) -> str:
     loads = [
         f"global_load_b32 v{factor}, v1, s[6:7] offset:{row * ROW_BYTES}"
         for row, factor in enumerate(loop.factors)
@@ -104,13 +141,13 @@ def code(loop: Loop) -> str:
   s_load_b128 s[4:7], s[0:1], 0
   s_load_b32 s8, s[0:1], 16
   v_and_b32 v1, 31, v0
-  v_lshl_add_u32 v2, s15, {GROUP_SIZE.bit_length() - 1}, v0
+  v_lshl_add_u32 v2, {family.group_id}, {GROUP_SIZE.bit_length() - 1}, v0
   v_lshlrev_b32 v1, 2, v1  // The lane's offset in a row.
   v_lshrrev_b32 v2, 5, v2  // The wave's number.
   v_lshl_add_u32 v2, v2, {(len(SUMS) * ROW_BYTES).bit_length() - 1}, v1
-  s_waitcnt lgkmcnt(0)
+  {family.scalar_wait}
 {indented(loads + starts)}
-  s_waitcnt vmcnt(0)
+  {family.vector_wait}
 .p2alignl 7, 0xbf800000  // s_nop, up to a cache line.
 .L{loop.name}_round:
   // {loop.comment}
@@ -127,9 +164,7 @@ def code(loop: Loop) -> str:
 .rodata
 .p2align 6
 .amdhsa_kernel {loop.name}
-  .amdhsa_user_sgpr_kernarg_segment_ptr 1
-  // As in LLVM's output: on some chips a wave32 must start with 16 SGPRs set. The id is s15.
-  .amdhsa_user_sgpr_count 15
+  .amdhsa_user_sgpr_kernarg_segment_ptr 1{family.directives}
   .amdhsa_kernarg_size 20
   .amdhsa_wavefront_size32 1
   .amdhsa_float_denorm_mode_32 3
@@ -159,8 +194,9 @@ def metadata(loop: Loop) -> str:
 """
 
 
-def source() -> str:
-    return f"""{HEADER}{"".join(map(code, LOOPS))}
+def source(family: Family) -> str:
+    kernels = "".join(code(loop, family) for loop in family.loops)
+    return f"""{HEADER.format(target=family.target)}{kernels}
 // s_code_end, for the instruction prefetch (L10).
 .text
 .p2alignl 7, 0xbf9f0000
@@ -169,15 +205,15 @@ def source() -> str:
 .amdgpu_metadata
 amdhsa.version: [1, 2]
 amdhsa.kernels:
-{"".join(map(metadata, LOOPS))}.end_amdgpu_metadata
+{"".join(map(metadata, family.loops))}.end_amdgpu_metadata
 """
 
 
-def build(text: str) -> bytes:
+def build(text: str, family: Family) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "flops.s").write_text(text)
         for command in [
-            f"llvm-mc-19 {TARGET} -filetype=obj flops.s -o flops.o",
+            f"{family.assembler} {TARGET} -mcpu={family.target} -filetype=obj flops.s -o flops.o",
             "ld.lld-19 --pie --entry=0 flops.o -o flops.hsaco",
             # It holds the version of the linker's package.
             "llvm-objcopy-19 --remove-section=.comment flops.hsaco",
@@ -190,8 +226,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true", help="fail if a committed file differs")
     check = parser.parse_args().check
-    text = source()
-    files = {KERNELS / "flops.s": text.encode(), KERNELS / "flops.hsaco": build(text)}
+    files = {}
+    for family in FAMILIES:
+        text = source(family)
+        files[KERNELS / f"{family.stem}.s"] = text.encode()
+        files[KERNELS / f"{family.stem}.hsaco"] = build(text, family)
     for path, contents in files.items():
         if not check:
             path.write_bytes(contents)

@@ -74,6 +74,15 @@ INTEGERS(8) INTEGERS(16) INTEGERS(32) INTEGERS(64)
   static T T##_of_bits(U a) { union { U u; T f; } v = {.u = a}; return number_##T(v.f); }
 FLOAT(f32, u32) FLOAT(f64, u64)
 
+// IEEE 754-2019's minimum and maximum, which pass a NaN on. Only gfx12 has instructions for them.
+#ifdef __GFX12__
+#define EXTREME(NAME, T, BEYOND) T NAME##_##T(T, T) __asm("llvm." #NAME "." #T);
+#else
+#define EXTREME(NAME, T, BEYOND) \\
+  static T NAME##_##T(T a, T b) { return a != a || a BEYOND b ? a : b; }
+#endif
+EXTREME(minimum, f32, <) EXTREME(maximum, f32, >) EXTREME(minimum, f64, <) EXTREME(maximum, f64, >)
+
 static u64 mix_in(u64 hash, u64 value) { return (hash ^ hash >> 29) * 0x9e3779b1u + value; }
 """
 
@@ -224,6 +233,7 @@ class Expressions:
             f"__builtin_ldexp{suffix}({a}, i8_of_{type.name}({b}))",
             # Adding zero hides which of -0 and +0 was picked.
             f"__builtin_{self.rng.choice(['fmin', 'fmax'])}{suffix}({a}, {b}) + 0",
+            f"{self.rng.choice(['minimum', 'maximum'])}_{type.name}({a}, {b}) + 0",
         ]
 
     def condition(self, scope: Scope, depth: int) -> str:

@@ -1,13 +1,11 @@
-//! The peak rates of an RDNA3 chip's arithmetic. `kernels/flops.s` describes the loops.
+//! The peak rates of an RDNA3 or RDNA4 chip's arithmetic. `kernels/flops.s` describes the loops.
 
 use std::time::Duration;
 
 use super::{Options, Recorder, Row};
+use crate::code_object::loader::{Family, GFX11, GFX12};
 use crate::{Device, DeviceInfo, Grid, Memory, Program, Result};
 
-static OBJECT: &[u8] = include_bytes!("../../kernels/flops.hsaco");
-/// The object is built for gfx11-generic.
-const FAMILY: &str = "gfx11";
 const TIMEOUT: Duration = Duration::from_secs(120);
 
 // As in tools/gen_flops.py.
@@ -18,26 +16,63 @@ const ACCUMULATORS: u32 = 32;
 const LANES: u32 = 32;
 const SIMDS_PER_CU: u32 = 2;
 const WAVES_PER_SIMD: u32 = 16;
-/// The side of a WMMA matrix. The upper 16 lanes must repeat the factors of the lower.
+/// The side of a WMMA matrix.
 const SIDE: u32 = 16;
-/// 1, 2, 3 and 4 as f16.
-const HALVES: [u32; 4] = [0x3C00, 0x4000, 0x4200, 0x4400];
 
+/// A type of factor: its width, and the bits of 1, 2, 3 and 4.
+#[derive(Clone, Copy)]
+struct Format {
+    bits: u32,
+    numbers: [u32; 4],
+}
+
+const F32: Format =
+    Format { bits: 32, numbers: [0x3F80_0000, 0x4000_0000, 0x4040_0000, 0x4080_0000] };
+const F16: Format = Format { bits: 16, numbers: [0x3C00, 0x4000, 0x4200, 0x4400] };
+const FP8: Format = Format { bits: 8, numbers: [0x38, 0x40, 0x44, 0x48] };
+
+#[derive(Clone, Copy)]
 struct Loop {
     name: &'static str,
+    format: Format,
     /// The products that one update adds to an accumulator.
     products: u32,
     /// The accumulators that one instruction updates.
     updates: u32,
     /// The clocks for which one instruction occupies a SIMD.
     clocks: u32,
+    /// Whether each half of the wave holds half of a matrix's factors, as on RDNA4. On RDNA3 the
+    /// upper half repeats those of the lower.
+    split: bool,
 }
 
-const LOOPS: [Loop; 4] = [
-    Loop { name: "wmma_f16", products: SIDE, updates: 8, clocks: 32 },
-    Loop { name: "dual_fmac_f32", products: 1, updates: 2, clocks: 1 },
-    Loop { name: "dual_dot2acc_f16", products: 2, updates: 2, clocks: 1 },
-    Loop { name: "fmac_f32", products: 1, updates: 1, clocks: 1 },
+const FMAC: Loop =
+    Loop { name: "fmac_f32", format: F32, products: 1, updates: 1, clocks: 1, split: false };
+const DUAL_FMAC: Loop = Loop { name: "dual_fmac_f32", updates: 2, ..FMAC };
+const DUAL_DOT: Loop = Loop { name: "dual_dot2acc_f16", format: F16, products: 2, ..DUAL_FMAC };
+const RDNA3_WMMA: Loop =
+    Loop { name: "wmma_f16", format: F16, products: SIDE, updates: 8, clocks: 32, split: false };
+const RDNA4_WMMA: Loop = Loop { clocks: 16, split: true, ..RDNA3_WMMA };
+const RDNA4_WMMA_FP8: Loop = Loop { name: "wmma_fp8", format: FP8, clocks: 8, ..RDNA4_WMMA };
+
+/// The loops of one family of chips.
+struct Build {
+    family: &'static Family,
+    object: &'static [u8],
+    loops: &'static [Loop],
+}
+
+static BUILDS: [Build; 2] = [
+    Build {
+        family: &GFX11,
+        object: include_bytes!("../../kernels/flops.hsaco"),
+        loops: &[RDNA3_WMMA, DUAL_FMAC, DUAL_DOT, FMAC],
+    },
+    Build {
+        family: &GFX12,
+        object: include_bytes!("../../kernels/flops.gfx12.hsaco"),
+        loops: &[RDNA4_WMMA, RDNA4_WMMA_FP8, DUAL_FMAC, DUAL_DOT, FMAC],
+    },
 ];
 
 /// How much work a row is.
@@ -64,21 +99,23 @@ impl Plan {
     }
 }
 
-/// Measures four rows, in GFLOPS:
+/// Measures these rows, in GFLOPS:
 ///
 /// - `wmma_f16`: 16 × 16 matrix products of f16, summed in f32
+/// - `wmma_fp8`: the same of 8-bit floats, on RDNA4 only
 /// - `dual_fmac_f32`: dual-issue f32 multiply-adds
 /// - `dual_dot2acc_f16`: dual-issue dot products of f16 pairs, summed in f32
 /// - `fmac_f32`: single-issue f32 multiply-adds
 ///
-/// On a device that is not a gfx11 chip, all are skipped.
+/// On a device that is neither RDNA3 nor RDNA4, all are skipped.
 pub fn flops(device: &Device, options: Options, recorder: &Recorder) -> Result<()> {
     let iterations = options.checked_iterations()?;
     let DeviceInfo { target, is_virtual, compute_units, max_clock_mhz, .. } = device.info();
-    if !target.starts_with(FAMILY) {
+    let family = Family::of_processor(target);
+    let Some(build) = BUILDS.iter().find(|build| Some(build.family) == family) else {
         skip_all(target, recorder);
         return Ok(());
-    }
+    };
     recorder.note(format!(
         "The peaks are those of {compute_units} compute units at the {max_clock_mhz} MHz that the \
          kernel driver reports. A card's real clock may be higher or lower."
@@ -92,14 +129,14 @@ pub fn flops(device: &Device, options: Options, recorder: &Recorder) -> Result<(
     } else {
         Plan::for_card(*compute_units, iterations)
     };
-    let program = device.load(OBJECT)?;
+    let program = device.load(build.object)?;
     let measure = |one: &Loop| one.measure(device, &program, plan);
-    LOOPS.iter().try_for_each(|one| recorder.measure(one.name, None, || measure(one)))
+    build.loops.iter().try_for_each(|one| recorder.measure(one.name, None, || measure(one)))
 }
 
 fn skip_all(target: &str, recorder: &Recorder) {
-    let reason = format!("the loop is {FAMILY} assembly, and the device is {target}");
-    LOOPS.iter().for_each(|one| recorder.skip(one.name, None, &reason));
+    let reason = format!("the loop is gfx11 or gfx12 assembly, and the device is {target}");
+    BUILDS[0].loops.iter().for_each(|one| recorder.skip(one.name, None, &reason));
 }
 
 /// Element `k` in a lane of the factor A0, A1, B0 or B1: a whole number from 1 to 4.
@@ -172,23 +209,26 @@ impl Loop {
 
     /// The factors' registers, row by row.
     fn factors(&self) -> Vec<u32> {
-        let word = |factor, k, lane| {
-            let half = |k| HALVES[element(factor, lane, k) as usize - 1];
-            match self.products {
-                1 => (element(factor, lane, k) as f32).to_bits(),
-                _ => half(k) | half(k + 1) << 16,
-            }
+        let Format { bits, numbers } = self.format;
+        let (held, per_word) = (self.products >> u32::from(self.split), 32 / bits);
+        let word = |factor, place, lane| {
+            let first = place + if self.split { lane / SIDE * held } else { 0 };
+            let number = |i| numbers[element(factor, lane, first + i) as usize - 1] << (i * bits);
+            (0..per_word).map(number).sum::<u32>()
         };
-        let rows =
-            (0..4).flat_map(|factor| (0..self.products).step_by(2).map(move |k| (factor, k)));
-        rows.flat_map(|(factor, k)| (0..LANES).map(move |lane| word(factor, k, lane))).collect()
+        let places = (0..held).step_by(per_word as usize);
+        let rows = (0..4).flat_map(|factor| places.clone().map(move |place| (factor, place)));
+        rows.flat_map(|(factor, place)| (0..LANES).map(move |lane| word(factor, place, lane)))
+            .collect()
     }
 
     /// What one update adds to an accumulator in a lane.
     fn step(&self, accumulator: u32, lane: u32) -> u32 {
         let (a, lane_of_a, b) = if self.products == SIDE {
             let (tile, register) = (accumulator / self.updates, accumulator % self.updates);
-            (tile / 2, 2 * register + lane / SIDE, tile % 2)
+            let half = lane / SIDE;
+            let row = if self.split { self.updates * half + register } else { 2 * register + half };
+            (tile / 2, row, tile % 2)
         } else {
             (accumulator % 2, lane, accumulator % 2)
         };
@@ -207,16 +247,24 @@ impl Loop {
 mod tests {
     use super::*;
 
-    /// AMD states 61.4 TFLOPS of f32 and 123 of f16 for the RX 7900 XTX.
+    /// AMD states 61.4 TFLOPS of f32 and 123 of f16 for the RX 7900 XTX. For the RX 9070 XT it
+    /// states 48.7 and 97.3, and in matrices 195 of f16 and 389 of FP8.
     #[test]
     fn the_peaks_are_the_published_ones() {
-        let peaks = LOOPS.map(|one| one.peak_gigaflops(96, 2500));
-        assert_eq!(peaks, [122_880.0, 61_440.0, 122_880.0, 30_720.0]);
+        let teraflops = |build: &Build, units, mhz| -> Vec<_> {
+            build
+                .loops
+                .iter()
+                .map(|one| (one.peak_gigaflops(units, mhz) / 100.0).round() / 10.0)
+                .collect()
+        };
+        assert_eq!(teraflops(&BUILDS[0], 96, 2500), [122.9, 61.4, 122.9, 30.7]);
+        assert_eq!(teraflops(&BUILDS[1], 64, 2970), [194.6, 389.3, 48.7, 97.3, 24.3]);
     }
 
     #[test]
     fn no_accumulator_saturates_on_a_card() {
-        for one in LOOPS {
+        for one in BUILDS.iter().flat_map(|build| build.loops) {
             let sums = one.closed_form(one.rounds(Plan::for_card(96, 1)));
             assert!(sums.into_iter().all(|bits| f32::from_bits(bits) < 2f32.powi(24)));
         }
@@ -228,19 +276,22 @@ mod tests {
         skip_all("sm_90", &recorder);
         let report = recorder.report();
         assert_eq!((report.results.len(), report.skipped.len()), (0, 4));
-        assert!(report.skipped[0].reason.contains("gfx11 assembly, and the device is sm_90"));
+        assert!(report.skipped[0].reason.contains("gfx12 assembly, and the device is sm_90"));
     }
 
     #[cfg(feature = "sim")]
     #[test]
     fn only_the_right_number_of_updates_is_verified() {
-        let platform = crate::Platform::new_sim(crate::sim::Config::default()).unwrap();
-        let device = platform.open(0).unwrap();
-        let program = device.load(OBJECT).unwrap();
-        let plan = Plan::for_simulator(1);
-        let verified = |one: &Loop| one.measure(&device, &program, plan).unwrap().verified;
-        assert!(LOOPS.iter().all(verified));
-        assert!(!verified(&Loop { updates: 2, ..LOOPS[3] }));
-        assert_eq!(platform.machine().unwrap().reports(), []);
+        for (build, chip) in BUILDS.iter().zip(["chip=gfx1100", "chip=gfx1201"]) {
+            let platform =
+                crate::Platform::new_sim(crate::sim::Config::from_spec(chip).unwrap()).unwrap();
+            let device = platform.open(0).unwrap();
+            let program = device.load(build.object).unwrap();
+            let plan = Plan::for_simulator(1);
+            let verified = |one: &Loop| one.measure(&device, &program, plan).unwrap().verified;
+            assert!(build.loops.iter().all(verified), "{chip}");
+            assert!(!verified(&Loop { updates: 2, ..FMAC }));
+            assert_eq!(platform.machine().unwrap().reports(), []);
+        }
     }
 }

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Rebuilds every case from its source: kernel.hsaco, the .bin files and case.json.
+"""Rebuilds every case from its source: the code objects, the .bin files and the .json files.
 
     apt-get install clang-19 lld-19 llvm-19 clang-tools-19 clang-22 lld-22 llvm-22 clang-tools-22
     pip install numpy==2.4.6 triton==3.9.0 tinygrad==0.14.0
@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import toolchains
 from case_files import Argument, Array, given, result, updated, write
 from numpy.random import RandomState
 from numpy.typing import DTypeLike
@@ -492,7 +493,13 @@ def main() -> None:
         if len(sys.argv) == 1 or any(part in folder for part in sys.argv[1:]):
             print(folder, flush=True)
             os.chdir(root / folder)
-            build(RandomState(zlib.crc32(folder.encode())))
+            is_portable = "asm" not in folder and "wmma" not in folder
+            for chip in ["gfx1201"] * is_portable + ["gfx1100"]:
+                toolchains.chip = chip
+                build(RandomState(zlib.crc32(folder.encode())))
+                if chip == "gfx1201":
+                    os.rename("kernel.hsaco", "gfx1201.hsaco")
+                    os.rename("case.json", "gfx1201.json")
 
 
 if __name__ == "__main__":

@@ -16,6 +16,18 @@ from typing import Any
 from numpy.typing import NDArray
 
 
+# The chip to build for. The recipes name gfx1100, and `retargeted` adapts them.
+chip = "gfx1100"
+
+
+def retargeted(flags: str) -> str:
+    if chip == "gfx1100":
+        return flags
+    # A bundle that already holds the chip gets another in its place.
+    flags = flags.replace(chip, "gfx1150").replace("gfx1100", chip)
+    return flags.replace("gfx11-generic", f"{chip[:5]}-generic")
+
+
 def run(command: str) -> str:
     return subprocess.check_output(command.split(), text=True)
 
@@ -25,6 +37,7 @@ def version(program: str) -> str:
 
 
 def clang(major: int, flags: str) -> str:
+    flags = retargeted(flags)
     run(f"clang-{major} {flags} -o kernel.hsaco")
     return f"clang {version(f'clang-{major}')}: {flags}"
 
@@ -72,11 +85,11 @@ def triton_aot(
         }
         signature = signature | dict.fromkeys(constants, "constexpr")
         source = triton.compiler.ASTSource(from_source(name), signature, constants, hints)
-        target = import_module("triton.backends.compiler").GPUTarget("hip", "gfx1100", 32)
+        target = import_module("triton.backends.compiler").GPUTarget("hip", chip, 32)
         built = triton.compile(source, target=target, options={"num_warps": warps})
         Path("kernel.hsaco").write_bytes(built.asm["hsaco"])
     assert built.metadata.global_scratch_size == built.metadata.profile_scratch_size == 0
-    text = f"triton {triton.__version__}: GPUTarget('hip', 'gfx1100', 32), num_warps={warps}"
+    text = f"triton {triton.__version__}: GPUTarget('hip', '{chip}', 32), num_warps={warps}"
     return text, built.metadata.shared
 
 
@@ -91,10 +104,10 @@ def tinygrad_aot(*arrays: NDArray[Any]) -> tuple[str, str, list[int], list[int]]
     ]
     (call,) = from_source("graph")(*inputs).schedule_linear().src
     assert list(call.src[2:]) == [t.uop.base for t in inputs]
-    target = import_module("tinygrad.helpers").Target("AMD", "LLVM", "gfx1100")
+    target = import_module("tinygrad.helpers").Target("AMD", "LLVM", chip)
     renderer = import_module("tinygrad.renderer.llvmir").AMDLLVMRenderer(target)
     program = import_module("tinygrad.codegen").to_program(call.src[0], renderer)
     Path("kernel.hsaco").write_bytes(program.src[-1].arg)
     release = importlib.metadata.version("tinygrad")
-    built = f"tinygrad {release}: AMDLLVMRenderer, gfx1100, LLVM {version('llvm-config-19')}"
+    built = f"tinygrad {release}: AMDLLVMRenderer, {chip}, LLVM {version('llvm-config-19')}"
     return built, program.arg.function_name, program.arg.global_size, program.arg.local_size
