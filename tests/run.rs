@@ -139,6 +139,18 @@ fn every_repeat_starts_from_the_same_buffers_and_globals() {
 }
 
 #[test]
+fn f29_the_constructors_of_every_unit_run_once_before_each_launch() {
+    let (folder, object) = (Folder::new(), format!("{DATA}/code-objects/constructed.hipfb"));
+    folder.write("constructed", &fs::read(object).unwrap());
+    for (kernel, table) in [("read1", [10, 11, 12]), ("read2", [20, 21, 22])] {
+        let words = format!("constructed {kernel} --arg out:12:out --repeat 2");
+        assert_eq!(report(&mut folder.run(&words))["warnings"], json!([]));
+        assert_eq!(folder.read::<u32>("out"), table);
+    }
+    expect(&mut folder.hcq("inspect constructed"), 0, &["runs the program's constructors"]);
+}
+
+#[test]
 fn file_names_may_hold_anything() {
     let folder = Folder::new();
     folder.write("in: put", &[1, 0, 0, 0]);

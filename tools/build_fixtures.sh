@@ -43,6 +43,17 @@ ld.lld-19 -shared "$work/host2.o" host.o -o host.so
 host -DUNIT=1 -cuid=1 --offload-arch=gfx1100 -fgpu-rdc -o host-rdc.o
 echo 'int answer = 42;' | clang-19 -x c --target=x86_64-linux-gnu -c - -o host-plain.o
 
+for unit in 1 2; do
+    clang-19 -target amdgcn-amd-amdhsa -mcpu=gfx1100 -nogpulib -O2 -DUNIT=$unit -DNAME=read$unit \
+        src/constructed.cpp -o "$work/constructed.hsaco"
+    clang-offload-bundler-19 --type=o \
+        --targets=host-x86_64-unknown-linux-gnu,hipv4-amdgcn-amd-amdhsa--gfx1100 \
+        --input=/dev/null --input="$work/constructed.hsaco" --output="$work/constructed$unit"
+done
+cat "$work/constructed1" "$work/constructed2" > constructed.hipfb
+llvm-mc-19 -triple=x86_64-linux-gnu -filetype=obj src/kpack.s -o host-kpack.o
+llvm-objcopy-19 --only-keep-debug host.so host-debug.so
+
 chmod a-x ./*.*
 
 hip -DUNIT=1 -cuid=1 --cuda-device-only --offload-compress --offload-arch=gfx1030,gfx1201 \

@@ -76,9 +76,12 @@ fn fatbin_section(bytes: &[u8]) -> Result<&[u8], Error> {
         let matches = |name: &[u8]| name.starts_with(prefix.as_bytes());
         sections.iter().find(|section| sections.section_name(LE, section).is_ok_and(matches))
     };
-    match sections.section_by_name(LE, b".hip_fatbin") {
-        Some((_, section)) => section.data(LE, bytes).map_err(Error::damaged),
-        None => Err(foreign::identify_elf(header.e_machine(LE), |name| find(name).is_some())),
+    let code =
+        sections.section_by_name(LE, b".hip_fatbin").map(|(_, section)| section.data(LE, bytes));
+    // Tools that take the code out of a file leave its section behind, empty or zeroed.
+    match code.transpose().map_err(Error::damaged)? {
+        Some(code) if code.iter().any(|&byte| byte != 0) => Ok(code),
+        _ => Err(foreign::identify_elf(header.e_machine(LE), |name| find(name).is_some())),
     }
 }
 

@@ -14,6 +14,9 @@ pub struct Family {
     /// The most scratch that one wave can have. It is the limit of AMD's own runtimes, just below
     /// what the size register holds.
     pub max_wave_scratch_bytes: u32,
+    /// The bits of RSRC1, RSRC2 and RSRC3 that a descriptor may set. The others are reserved, or
+    /// are for a debugger or the firmware to set (P3, N3, N4).
+    pub(super) resource_bits: [u32; 3],
     /// The width of RSRC3's prefetch size, which starts at bit 4 and counts 128 bytes.
     pub(super) prefetch_bits: u32,
     /// Whether RSRC2's bit 6 turns on dynamic VGPR allocation. Before gfx12 it said that a trap
@@ -30,6 +33,7 @@ pub static GFX11: Family = Family {
     ],
     max_lds_bytes: 64 << 10,
     max_wave_scratch_bytes: 8_387_584,
+    resource_bits: [0xE5BF_FFFF, 0x7FFF_FFFF, 0x8000_03FF],
     prefetch_bits: 6,
     has_dynamic_vgprs: false,
 };
@@ -41,6 +45,7 @@ pub static GFX12: Family = Family {
     processors: &["gfx1200", "gfx1201"],
     max_lds_bytes: 64 << 10,
     max_wave_scratch_bytes: 67_106_816,
+    resource_bits: [0xE52F_FFFF, 0x7FFF_FFFF, 0x8000_2FFF],
     prefetch_bits: 8,
     has_dynamic_vgprs: true,
 };

@@ -11,12 +11,16 @@ const UNPACK: &str = "unpack it first";
 const FINISH: &str = "compile it to machine code: build without -emit-llvm, -flto and \
                       -fgpu-rdc, or finish the device link";
 
+const KPACK: &str = "hcq does not read those archives, so use a build with the code embedded, or \
+                     extract the code object with ROCm's kpack tools";
+
 const MAGICS: &[(&[u8], &str, &str)] = &[
     (b"BC\xc0\xde", "LLVM bitcode", FINISH),
     (b"\xde\xc0\x17\x0b", "LLVM bitcode", FINISH),
     (b"\x10\xff\x10\xad", "an LLVM offload package", FINISH),
     (b"\x03\x02\x23\x07", "SPIR-V", BUILD),
     (b"\x50\xed\x55\xba", "a CUDA fat binary", NVIDIA),
+    (b"KPAK", "a ROCm .kpack archive of GPU code", KPACK),
     (b"version https://git-lfs", "a Git LFS pointer", "fetch the real file with `git lfs pull`"),
     (b"!<arch>\n", "a static library", "extract the object with `ar x`"),
     (b"\x1f\x8b", "gzip data", UNPACK),
@@ -59,10 +63,17 @@ fn leading_text(bytes: &[u8]) -> Option<&str> {
     (whole && text.strip_suffix('\0').unwrap_or(text).chars().all(printable)).then_some(text)
 }
 
-/// The error for an ELF file of another machine that has no `.hip_fatbin` section.
+/// The error for an ELF file of another machine that has no code in a `.hip_fatbin` section.
 pub(super) fn identify_elf(machine: Machine, has_section: impl Fn(&str) -> bool) -> Error {
     if machine == EM_CUDA {
         found("a CUDA cubin", NVIDIA)
+    } else if has_section(".rocm_kpack_ref") {
+        found("a host ELF file whose GPU code is kept apart, in a .kpack archive", KPACK)
+    } else if has_section(".hip_fatbin") {
+        found(
+            "a host ELF file whose .hip_fatbin section has been emptied",
+            "if it holds only debug information, use the program that it belongs to",
+        )
     } else if has_section(".nv_fatbin") {
         found("a host ELF file with CUDA code", NVIDIA)
     } else if has_section("__CLANG_OFFLOAD_BUNDLE__") || has_section(".llvm.offloading") {

@@ -40,7 +40,7 @@ pub struct Contents {
     pub kernels: Vec<KernelInfo>,
     /// Its variables, by name.
     pub globals: Vec<Global>,
-    /// An undefined symbol, and the kernels that failed their checks.
+    /// An undefined symbol, and the kernels that failed their checks or contradict themselves.
     pub problems: Vec<Error>,
 }
 
@@ -75,6 +75,7 @@ fn contents(unit: Unit) -> Contents {
             Err(error) => problems.push(error),
         }
     }
+    problems.extend(unit.contradictions);
     let (version, link, loaded_bytes) = (unit.version, unit.link, unit.image.size());
     Contents { version, link, loaded_bytes, kernels, globals: unit.globals, problems }
 }

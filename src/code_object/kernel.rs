@@ -74,6 +74,9 @@ pub struct KernelInfo {
     pub vgprs: Option<u32>,
     /// The scalar registers in use, according to the metadata.
     pub sgprs: Option<u32>,
+    /// Whether it runs the constructors of the program's variables. If so, launch it once with one
+    /// work-item and no arguments, before any other kernel.
+    pub is_constructor: bool,
     pub(crate) launch: LaunchInfo,
 }
 
@@ -201,6 +204,7 @@ impl KernelInfo {
             args: described.then_some(explicit),
             vgprs: metadata.vgprs,
             sgprs: metadata.sgprs,
+            is_constructor: metadata.kind.as_deref() == Some("init"),
             launch: LaunchInfo {
                 descriptor_offset: offset,
                 entry_offset,
@@ -225,6 +229,15 @@ impl KernelInfo {
         }
         if descriptor.kernarg_preload != 0 {
             return Err(format!("it asks for preloaded arguments, which {name} lacks"));
+        }
+        let registers = [descriptor.rsrc1, descriptor.rsrc2, descriptor.rsrc3];
+        for ((number, register), allowed) in (1..).zip(registers).zip(family.resource_bits) {
+            if register & !allowed != 0 {
+                let bit = (register & !allowed).trailing_zeros();
+                return Err(format!(
+                    "it sets bit {bit} of RSRC{number}, which must be 0 on {name}"
+                ));
+            }
         }
         // A wave in that mode ignores RSRC1's count of VGPRs and must allocate its own, which needs
         // a set-up of the queue that hcq does not make (N3).

@@ -33,6 +33,7 @@ pub struct CodeObject {
     /// An index into `kernels`, or why the kernel of that name cannot be launched.
     kernels_by_name: HashMap<String, Result<usize, Error>>,
     globals: Vec<Global>,
+    contradictions: Vec<Error>,
 }
 
 impl CodeObject {
@@ -49,6 +50,7 @@ impl CodeObject {
             kernels: Vec::new(),
             kernels_by_name: HashMap::new(),
             globals: Vec::new(),
+            contradictions: Vec::new(),
         };
         let (mut matched, mut others) = (false, Vec::new());
         container::visit(
@@ -88,7 +90,16 @@ impl CodeObject {
             return Err(Error::UndefinedSymbol { name });
         }
         let start = self.image.append(unit.image)?;
-        for (name, kernel) in unit.kernels {
+        self.contradictions.extend(unit.contradictions);
+        for (mut name, mut kernel) in unit.kernels {
+            // Each unit's constructors have a kernel of the same name, and all of them are needed.
+            if let Ok(kernel) = &mut kernel
+                && kernel.is_constructor
+                && self.kernels_by_name.contains_key(&name)
+            {
+                name = format!("{name}.{}", self.kernels.len());
+                kernel.name.clone_from(&name);
+            }
             if let Some(earlier) = self.kernels_by_name.get_mut(&name) {
                 // A template is instantiated in each unit that uses it, and any copy will do.
                 if names::has_internal_linkage(&name) {
@@ -133,6 +144,11 @@ impl CodeObject {
     /// The kernels that passed their checks, in the order of their descriptors.
     pub fn kernels(&self) -> &[KernelInfo] {
         &self.kernels
+    }
+
+    /// What is amiss with kernels that can be launched all the same.
+    pub fn contradictions(&self) -> &[Error] {
+        &self.contradictions
     }
 
     /// The kernel whose descriptor is the symbol `name.kd`.

@@ -36,6 +36,10 @@ pub(super) struct KernelMetadata {
     pub vgprs: Option<u32>,
     #[serde(rename = ".sgpr_count")]
     pub sgprs: Option<u32>,
+    #[serde(rename = ".wavefront_size")]
+    pub wave_size: Option<u32>,
+    #[serde(rename = ".kind")]
+    pub kind: Option<String>,
 }
 
 #[derive(Deserialize)]

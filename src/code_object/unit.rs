@@ -33,6 +33,8 @@ pub(super) struct Unit {
     pub globals: Vec<Global>,
     /// With one, the object can be listed but not run.
     pub undefined_symbol: Option<String>,
+    /// What is amiss with kernels that load all the same.
+    pub contradictions: Vec<Error>,
 }
 
 impl Unit {
@@ -48,8 +50,9 @@ impl Unit {
             .partition(|symbol| symbol.name.ends_with(DESCRIPTOR_SUFFIX));
         // Labels and the linker's markers have no size.
         globals.retain(|global| global.bytes > 0);
-        let kernels = read_kernels(&elf, &image, descriptors)?;
-        Ok(Self { version: elf.version, link: elf.link, image, kernels, globals, undefined_symbol })
+        let (kernels, contradictions) = read_kernels(&elf, &image, descriptors)?;
+        let Elf { version, link, .. } = elf;
+        Ok(Self { version, link, image, kernels, globals, undefined_symbol, contradictions })
     }
 }
 
@@ -71,7 +74,7 @@ fn read_kernels(
     elf: &Elf<'_>,
     image: &Image,
     mut descriptors: Vec<Global>,
-) -> Result<Vec<NamedKernel>, Error> {
+) -> Result<(Vec<NamedKernel>, Vec<Error>), Error> {
     let mut described = BTreeMap::new();
     for note in elf.metadata_notes()? {
         for kernel in metadata::parse(note)? {
@@ -81,17 +84,29 @@ fn read_kernels(
     }
     let family = Family::of_code(&elf::target_of(elf.header));
     descriptors.sort_by_key(|descriptor| descriptor.offset);
-    let mut kernels = Vec::new();
+    let (mut kernels, mut contradictions) = (Vec::new(), Vec::new());
     for Global { name: symbol, offset, .. } in &descriptors {
         let metadata = described.remove(symbol).unwrap_or_default();
-        kernels
-            .push(named(symbol, |name| KernelInfo::read(name, image, *offset, metadata, family)));
+        let stated_lanes = metadata.wave_size;
+        let (name, kernel) =
+            named(symbol, |name| KernelInfo::read(name, image, *offset, metadata, family));
+        if let (Ok(lanes), Some(stated)) =
+            (kernel.as_ref().map(KernelInfo::wave_size), stated_lanes)
+            && lanes != stated
+        {
+            let reason = format!(
+                "its descriptor says wave{lanes} and its metadata wave{stated}; it will be run as \
+                 wave{lanes}"
+            );
+            contradictions.push(Error::Contradiction { name: name.clone(), reason });
+        }
+        kernels.push((name, kernel));
     }
     // L8: these steps drop the kernels of a --pie link and leave their metadata.
     let dropped = "the metadata lists it but its descriptor is gone; link with -shared, or \
                    without --gc-sections and stripping";
     kernels.extend(described.keys().map(|symbol| named(symbol, |_| Err(dropped.to_owned()))));
-    Ok(kernels)
+    Ok((kernels, contradictions))
 }
 
 fn named(symbol: &str, read: impl FnOnce(&str) -> Result<KernelInfo, String>) -> NamedKernel {

@@ -8,6 +8,7 @@ const GFX12: &[u8] = include_bytes!("../../kernels/suite.gfx12.hsaco");
 // Offsets in a descriptor.
 const SCRATCH_BYTES: u64 = 4;
 const RSRC3: u64 = 44;
+const RSRC1: u64 = 48;
 const RSRC2: u64 = 52;
 
 /// The file with a dword of `spin`'s descriptor changed, loaded for `target`. It is the last kernel.
@@ -37,13 +38,20 @@ fn n3_dynamic_vgprs_are_refused_on_gfx12() {
 }
 
 #[test]
+fn f30_each_family_has_reserved_bits_of_its_own() {
+    let load = |file, target| with_descriptor(file, target, RSRC1, |rsrc1| rsrc1 | 1 << 23);
+    assert_mentions(load(GFX12, "gfx1201").kernel("spin").unwrap_err(), &["bit 23 of RSRC1"]);
+    assert!(load(GFX11, "gfx1100").kernel("spin").is_ok());
+}
+
+#[test]
 fn n4_the_image_covers_the_longer_prefetch_of_gfx12() {
-    let margin = |file, target| {
-        let object = with_descriptor(file, target, RSRC3, |_| 0xff << 4);
+    let margin = |file, target, longest| {
+        let object = with_descriptor(file, target, RSRC3, longest);
         object.image_bytes() as u64 - launch_info(object.kernel("spin").unwrap()).entry_offset
     };
-    assert!(margin(GFX12, "gfx1201") >= 255 * 128 + 4096);
-    assert!((63 * 128 + 4096..255 * 128).contains(&margin(GFX11, "gfx1100")));
+    assert!(margin(GFX12, "gfx1201", |_| 0xff << 4) >= 255 * 128 + 4096);
+    assert!((63 * 128 + 4096..255 * 128).contains(&margin(GFX11, "gfx1100", |_| 0x3f << 4)));
 }
 
 #[test]

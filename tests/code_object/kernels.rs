@@ -139,6 +139,9 @@ fn descriptors_that_gfx11_cannot_launch_are_refused() {
         (16, 0x1104, "not 256-aligned"),
         (20, 1, "outside the code"),
         (48, 32, "264 VGPRs"),
+        (44, 1 << 10, "bit 10 of RSRC3"),
+        (48, 1 << 27, "bit 27 of RSRC1, which must be 0 on gfx11"),
+        (52, 4 | 1 << 31, "bit 31 of RSRC2"),
         (52, 1 << 1, "enables 2 user SGPRs but declares only 1"),
         (52, 17 << 1, "17 user SGPRs"),
         (52, 4 | 3 << 11, "work-item ids"),
@@ -154,6 +157,18 @@ fn descriptors_that_gfx11_cannot_launch_are_refused() {
         let good = patched(bytes.clone(), descriptor + field, &u32::to_le_bytes(most));
         assert_eq!(load(&good).kernels().len(), 1);
     }
+}
+
+#[test]
+fn f30_a_wave_size_that_the_metadata_contradicts_is_pointed_out() {
+    const PROPERTIES: u64 = 56;
+    let bytes = fixture("pair-v5.hsaco");
+    let at = launch_info(load(&bytes).kernel("first").unwrap()).descriptor_offset + PROPERTIES;
+    let wave64 = patched(bytes, at, &Properties::KERNARG_PTR.bits().to_le_bytes());
+    let contents = inspect(&wave64).unwrap().entries.remove(0).contents.unwrap();
+    assert_eq!((contents.kernels[0].wave_size(), contents.problems.len()), (64, 1));
+    assert_mentions(&contents.problems[0], &["`first`", "says wave64", "metadata wave32"]);
+    assert_eq!(load(&wave64).contradictions(), contents.problems);
 }
 
 #[test]

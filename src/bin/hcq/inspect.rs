@@ -65,6 +65,9 @@ fn describe_kernel(kernel: &KernelInfo) -> String {
         shape,
         format!("{lds_bytes} bytes of LDS; {scratch_bytes} of scratch for each work-item{stack}"),
     ];
+    if kernel.is_constructor {
+        lines.push("runs the program's constructors: launch it once before the others".into());
+    }
     match kernel.args.as_deref() {
         None => {
             lines.push(format!("{kernarg_bytes} bytes of arguments, which no metadata describes"))
@@ -135,6 +138,7 @@ struct KernelReport<'a> {
     dynamic_stack: bool,
     kernarg_bytes: u32,
     args: Option<Vec<ArgReport<'a>>>,
+    constructor: bool,
 }
 
 #[derive(Serialize)]
@@ -187,6 +191,7 @@ impl<'a> From<&'a KernelInfo> for KernelReport<'a> {
             dynamic_stack: kernel.has_dynamic_stack(),
             kernarg_bytes: kernel.kernarg_bytes,
             args: kernel.args.as_ref().map(|args| args.iter().map(argument).collect()),
+            constructor: kernel.is_constructor,
         }
     }
 }

@@ -84,17 +84,22 @@ pub fn run(options: &Options, output: &Output) -> Result<(), Failure> {
 
 fn run_on(device: &Device, options: &Options, output: &Output) -> Result<(), Failure> {
     let object = read(&options.object)?;
+    let described = CodeObject::parse(&object, &device.info().target).ok();
+    let constructors = described.iter().flat_map(CodeObject::kernels);
+    let constructors = constructors.filter(|it| it.is_constructor && it.name != options.kernel);
     // Loading afresh is what gives the program's variables their first values.
     let load = || {
-        let program = device.load(&object);
-        let kernel = program.and_then(|program| match options.stack {
-            Some(bytes) => program.kernel_with_stack(&options.kernel, bytes),
-            None => program.kernel(&options.kernel),
+        let found = device.load(&object).and_then(|program| {
+            let find = |name: &str| match options.stack {
+                Some(bytes) => program.kernel_with_stack(name, bytes),
+                None => program.kernel(name),
+            };
+            let constructors = constructors.clone().map(|it| find(&it.name));
+            Ok((find(&options.kernel)?, constructors.collect::<hcq::Result<Vec<_>>>()?))
         });
-        kernel.map_err(|error| about(&options.object, error))
+        found.map_err(|error| about(&options.object, error))
     };
-    let mut kernel = load()?;
-    let described = CodeObject::parse(&object, &device.info().target).ok();
+    let (mut kernel, mut constructors) = load()?;
     let parameters = described.as_ref().and_then(|object| object.kernel(&options.kernel).ok());
     let parameters = parameters.and_then(|kernel| kernel.args.as_deref());
 
@@ -108,12 +113,17 @@ fn run_on(device: &Device, options: &Options, output: &Output) -> Result<(), Fai
     for run in 1..=options.repeat {
         output::progress(format_args!("run {run} of {}", options.repeat));
         if run > 1 {
-            kernel = load()?;
+            (kernel, constructors) = load()?;
+        }
+        for constructor in &constructors {
+            launcher.launch(constructor, Grid::linear(1, 1), &[])?;
         }
         arguments.reset()?;
         times.push(launcher.launch(&kernel, grid, &arguments.for_kernel())?);
     }
-    let mut warnings = arguments.overruns()?;
+    let contradictions = described.iter().flat_map(CodeObject::contradictions);
+    let mut warnings: Vec<_> = contradictions.map(ToString::to_string).collect();
+    warnings.extend(arguments.overruns()?);
     let results = arguments.results()?;
     warnings.extend(launcher.finish()?);
     result_file::save_all(&results)?;
