@@ -53,7 +53,7 @@ fn run(folder: &Path, build: Build) {
     let extent = |key: &str| format!("{},{},{}", case[key][0], case[key][1], case[key][2]);
     let args = case["args"].as_array().unwrap();
 
-    let mut command = hcq(&format!("run {}", build.object));
+    let mut command = hcq(&format!("run {} --strict", build.object));
     command.env("HCQ_SIM", format!("chip={}", build.chip));
     command.current_dir(folder).arg(case["kernel"].as_str().unwrap());
     command.args(["--groups", &extent("groups"), "--local", &extent("local")]);

@@ -231,6 +231,24 @@ fn a_kernel_that_goes_wrong_ends_the_run_at_once_with_its_place() {
 }
 
 #[test]
+fn strict_finds_a_missing_barrier_and_unwritten_lds_but_passes_their_correct_twins() {
+    let folder = Folder::new();
+    for file in ["lds.hsaco", "lds-wave64.hsaco"] {
+        folder.write(file, &fs::read(format!("{DATA}/launches/{file}")).unwrap());
+        for (kernel, parts) in
+            [("reverse", ["W3", "no barrier"]), ("histogram", ["W5", "no wave had written"])]
+        {
+            let run =
+                |rest| folder.run(&format!("{file} {kernel} --local 128 --arg out:512:out {rest}"));
+            expect(&mut run("u32:1 --strict"), 1, &parts);
+            for fine in ["u32:0 --strict", "u32:1"] {
+                assert_eq!(report(&mut run(fine))["warnings"], json!([]));
+            }
+        }
+    }
+}
+
+#[test]
 fn an_endless_kernel_times_out() {
     let folder = Folder::new();
     let mut command = folder.run("k.hsaco forever --arg out:4:out --timeout 0.2 --json");

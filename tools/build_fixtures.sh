@@ -64,6 +64,8 @@ opencl -cl-kernel-arg-info src/kernels.cl -o linked.hsaco
 opencl -c src/kernels.cl -o unlinked.o
 opencl -O0 -mcode-object-version=4 -DV4 src/kernels.cl -o unoptimised.hsaco
 opencl -mwavefrontsize64 src/kernels.cl -o wave64.hsaco
+opencl src/lds.cl -o lds.hsaco
+opencl -mwavefrontsize64 src/lds.cl -o lds-wave64.hsaco
 assemble src/bare.s -o bare.o
 
 chmod a-x ./*.*

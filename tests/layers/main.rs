@@ -34,7 +34,7 @@ const LAYERS: &[(&str, &[&[&str]])] = &[
             &["scalar"],
             &["instruction", "meaning"],
             &["opcodes", "waits"],
-            &["decode"],
+            &["decode", "lds_check"],
             &["code"],
             &["execute"],
             &["group"],

@@ -111,6 +111,9 @@ pub struct Config {
     pub hang_at_dispatch: Option<u64>,
     /// Whether races, stale reads and a kernel's missing waits are reported. On by default.
     pub hazards: bool,
+    /// Whether the hazard checks also look for races in LDS and for uses of unwritten LDS. This
+    /// makes kernels that use LDS several times slower, and is off by default.
+    pub check_lds: bool,
     /// With a seed, the GPUs delay and reorder whatever a card may.
     pub shuffle: Option<u64>,
     pub(super) flaws: Flaws,
@@ -130,6 +133,7 @@ impl Default for Config {
             fault_at_dispatch: None,
             hang_at_dispatch: None,
             hazards: true,
+            check_lds: false,
             shuffle: None,
             flaws: Flaws::default(),
         }

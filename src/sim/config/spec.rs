@@ -10,7 +10,7 @@ const MAX_CARDS: u64 = 32;
 const KEYS: &str = "chip=NAME[+NAME], gpus=N, partitions=spx|cpx, numa=N, \
     kernel=6.1|6.12|7.2|latest, small-bar, no-peer, no-atomics, cus=N, gc=VERSION, vram=SIZE, \
     kfd=denied|absent, fault=N, hang=N, fault-resets, reject=NAME, link=GPU:xLANES, lost=GPU, \
-    bad-peer=GPU:GPU, bad-vram=GPU, no-hazards or shuffle=SEED";
+    bad-peer=GPU:GPU, bad-vram=GPU, no-hazards, check-lds or shuffle=SEED";
 
 /// A configuration whose GPUs are yet to be counted out.
 struct Draft {
@@ -119,6 +119,7 @@ impl Draft {
             ("lost", Some(gpu)) => _ = flaws.lost.insert(index(gpu)?),
             ("bad-vram", Some(gpu)) => _ = flaws.bad_vram.insert(index(gpu)?),
             ("no-hazards", None) => config.hazards = false,
+            ("check-lds", None) => config.check_lds = true,
             ("shuffle", Some(seed)) => config.shuffle = Some(number(seed, 0, u64::MAX)?),
             _ => return Err(expected(KEYS)),
         }

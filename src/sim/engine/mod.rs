@@ -91,6 +91,7 @@ pub struct QueueSetup {
     pub hang_at_dispatch: Option<u64>,
     /// `None` if hazards are not checked.
     pub watch: Option<Watch>,
+    pub check_lds: bool,
     /// `None` if the queue finishes each packet before it takes the next.
     pub shuffle: Option<Shuffle>,
     /// The choices of a driver on which this machine hangs.

@@ -53,4 +53,6 @@ pub struct Dispatch {
     pub private_aperture: u64,
     /// Whether to look for a missing wait (W1, W2).
     pub check_waits: bool,
+    /// Whether that check also looks for races in LDS and for unwritten LDS (W3 to W5).
+    pub check_lds: bool,
 }

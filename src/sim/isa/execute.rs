@@ -6,6 +6,7 @@ use super::code::{Cached, Code};
 use super::environment::Environment;
 use super::host;
 use super::instruction::Op;
+use super::lds_check::LdsCheck;
 use super::scalar::{Flow, Pause};
 use super::stop::{Cause, Executed};
 use super::vector;
@@ -17,6 +18,8 @@ use super::wave::Wave;
 pub struct Shared {
     pub lds: Vec<u8>,
     pub barrier: Barrier,
+    /// `None` unless LDS is checked.
+    pub lds_check: Option<Box<LdsCheck>>,
 }
 
 /// Room for operands and results, so that no instruction has to clear its own.
@@ -59,6 +62,9 @@ impl Unit<'_, '_> {
                             let Cached { instruction, summary } = &piece[0];
                             let summarise = || Summary::of(&instruction.op, wave.wave64);
                             counters.issue(wave, instruction, summary.get_or_init(summarise));
+                            if let Some(check) = &mut shared.lds_check {
+                                check.issue(instruction, wave, counters, &shared.lds, launch);
+                            }
                         }
                         flow = self.execute(piece, wave, shared)?;
                     }
@@ -82,7 +88,7 @@ impl Unit<'_, '_> {
         shared: &mut Shared,
     ) -> Executed<Flow> {
         let mut flow = Flow::Next;
-        let (environment, Shared { lds, barrier }) = (&mut self.environment, shared);
+        let (environment, Shared { lds, barrier, .. }) = (&mut self.environment, shared);
         let launch = environment.launch;
         let vgprs = launch.vgprs;
         for Cached { instruction, .. } in block {

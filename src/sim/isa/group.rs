@@ -4,6 +4,7 @@ use super::barrier::Barrier;
 use super::code::Code;
 use super::execute::{Shared, Unit};
 use super::launch::{Launch, MAX_USER_SGPRS};
+use super::lds_check::Found;
 use super::scalar::Pause;
 use super::stop::{Cause, Site, Stop};
 use super::waits::Counters;
@@ -76,6 +77,11 @@ impl Group {
         (self.id, self.wave_count, self.next_wave) = (id, wave_count, 0);
         self.shared.barrier = Barrier::new(wave_count as u32);
         self.shared.lds.resize(launch.lds_bytes, 0);
+        if registers.check_lds && launch.lds_bytes > 0 {
+            self.shared.lds_check.get_or_insert_default().start(launch.lds_bytes, wave_count);
+        } else {
+            self.shared.lds_check = None;
+        }
         if self.waves.len() < wave_count {
             self.waves.resize_with(wave_count, Member::default);
         }
@@ -117,17 +123,17 @@ impl Group {
             }
             let outcome = unit.run(wave, counters, &mut self.shared, code, WAVE_TURN);
             let launch = unit.environment.launch;
-            let mut locate = |pc, lane, cause: Cause| {
+            let mut locate = |pc, wave, lane, cause: Cause| {
                 let instruction =
                     code.block(pc, launch.dialect, unit.environment.bus)[0].instruction.name;
-                let site = Site { pc, instruction, group: self.id, wave: wave.index, lane };
+                let site = Site { pc, instruction, group: self.id, wave, lane };
                 Stop { kernel: launch.registers.program, site: Some(site), cause }
             };
             if let Some((pc, cause)) = counters.missing.take() {
-                launch.finding.offer(locate(pc, None, cause));
+                launch.finding.offer(locate(pc, wave.index, None, cause));
             }
             let barrier = &mut self.shared.barrier;
-            match outcome.map_err(|fault| locate(wave.pc, fault.lane, fault.cause))? {
+            match outcome.map_err(|fault| locate(wave.pc, wave.index, fault.lane, fault.cause))? {
                 Pause::TurnOver | Pause::Barrier => {}
                 Pause::Sleep => sleepers += 1,
                 Pause::End => {
@@ -135,10 +141,16 @@ impl Group {
                     barrier.leave();
                 }
             }
+            let check = self.shared.lds_check.as_mut();
+            if let Some(Found { pc, wave, cause }) =
+                check.and_then(|it| it.take_finding(barrier.members() == 0))
+            {
+                launch.finding.offer(locate(pc, wave, None, cause));
+            }
             if barrier.members() > 0 && barrier.unblocked() == 0 {
                 let detail = "every wave that is left waits at a barrier that some did not signal";
                 let cause = Cause::Rule { rule: "N16", detail: detail.into() };
-                return Err(locate(wave.pc.wrapping_sub(4), None, cause).into());
+                return Err(locate(wave.pc.wrapping_sub(4), wave.index, None, cause).into());
             }
         }
         Ok(true)

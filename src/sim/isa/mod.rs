@@ -22,6 +22,7 @@ mod host;
 mod instruction;
 mod interpreter;
 mod launch;
+mod lds_check;
 mod meaning;
 mod memory;
 mod opcodes;

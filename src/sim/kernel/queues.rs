@@ -186,6 +186,7 @@ impl KfdProcess {
             doorbell: Doorbell::new(doorbells, doorbell),
             fault_at_dispatch: self.kernel.config.fault_at_dispatch,
             hang_at_dispatch: self.kernel.config.hang_at_dispatch,
+            check_lds: self.kernel.config.check_lds,
             watch: self.watch(gpu, id, args, &vm, register_page),
             shuffle: self.kernel.config.shuffle.map(|seed| Shuffle::new(seed, id)),
             mec_slot,

@@ -57,6 +57,9 @@ pub struct Options {
     /// Give up on a launch after this long
     #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = seconds::parse)]
     timeout: Duration,
+    /// On the virtual GPU, also fail on a race in LDS or a use of unwritten LDS
+    #[arg(long)]
+    strict: bool,
     #[command(flatten)]
     device: DeviceChoice,
     #[command(flatten)]
@@ -79,7 +82,20 @@ pub fn run(options: &Options, output: &Output) -> Result<(), Failure> {
     let named = args.flat_map(|arg| [arg.input(), arg.result()]).flatten();
     expect_apart(options.profile.path(), named.chain([object]))?;
     let device = options.device.open()?;
+    let device = if options.strict { strict_twin(&device)? } else { device };
     options.profile.around([&device], || run_on(&device, options, output))
+}
+
+/// The same virtual GPU, in a machine that makes every check.
+#[cfg_attr(not(feature = "sim"), expect(unused_variables))]
+fn strict_twin(device: &Device) -> Result<Device, Failure> {
+    #[cfg(feature = "sim")]
+    if let Some(machine) = device.platform().machine() {
+        let mut config = machine.config().clone();
+        (config.hazards, config.check_lds) = (true, true);
+        return Ok(hcq::Platform::new_sim(config)?.open(device.index())?);
+    }
+    Err(Failure::Usage("--strict needs a virtual GPU, such as --device sim:0".into()))
 }
 
 fn run_on(device: &Device, options: &Options, output: &Output) -> Result<(), Failure> {

@@ -53,7 +53,8 @@ pub struct Options {
     /// Delay and reorder whatever a card may, by choices that this number seeds
     #[arg(long, value_name = "SEED")]
     shuffle: Option<u64>,
-    /// Fail if the program breaks a rule that the hardware or Linux is known to have
+    /// Check the kernels' use of LDS too, and fail if the program breaks a rule that the hardware
+    /// or Linux is known to have
     #[arg(long)]
     strict: bool,
     /// Write each ioctl, packet and report to a file
@@ -79,6 +80,7 @@ impl Options {
             self.kernel.as_ref().map(|release| format!("kernel={release}")),
             self.small_bar.then(|| "small-bar".into()),
             self.no_hazards.then(|| "no-hazards".into()),
+            self.strict.then(|| "check-lds".into()),
             self.shuffle.map(|seed| format!("shuffle={seed}")),
         ];
         let spec = settings.into_iter().flatten().collect::<Vec<String>>().join(",");

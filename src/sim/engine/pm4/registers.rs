@@ -239,6 +239,7 @@ impl Registers {
             shared_aperture: SHARED_APERTURE,
             private_aperture: PRIVATE_APERTURE,
             check_waits: turn.watch().is_some(),
+            check_lds: turn.queue.check_lds,
         })
     }
 

@@ -101,10 +101,7 @@ impl BufferAddress {
         bus: &mut Bus,
         loaded: &mut Loaded,
     ) -> Executed {
-        let mut resource = Resource::read(wave, self.resource);
-        if self.scales_stride {
-            resource.stride *= resource.stride_scale;
-        }
+        let resource = self.resource(wave);
         if !resource.is_buffer {
             let reason = "the resource of a buffer instruction is not a buffer";
             return Err(Cause::IllegalAddress { address: resource.base, reason }.into());
@@ -137,6 +134,19 @@ impl BufferAddress {
         places.transfer(Request { bytes: format.bytes(), ..request }, true, bus, loaded)?;
         *loaded = format.decode(components, loaded);
         Ok(())
+    }
+
+    /// The lanes whose whole access is within the buffer's range.
+    pub fn lanes_in_range(&self, op: &MemoryOp, wave: &Wave, half: usize) -> u32 {
+        let Places { room, active, .. } =
+            self.places(&self.resource(wave), op.offset as u32, wave, half);
+        active & lanes_where(|lane| room[lane] >= op.transfer.bytes.into())
+    }
+
+    fn resource(&self, wave: &Wave) -> Resource {
+        let resource = Resource::read(wave, self.resource);
+        let scale = if self.scales_stride { resource.stride_scale } else { 1 };
+        Resource { stride: resource.stride * scale, ..resource }
     }
 
     fn places(&self, resource: &Resource, offset: u32, wave: &Wave, half: usize) -> Places {

@@ -101,7 +101,8 @@ fn vector(name: &str) -> Option<MemoryMeaning> {
         let operation: Vec<_> = name.split('_').take_while(|word| !ends(word)).collect();
         let Atomic { function, operands } = atomic::find(&operation.join("_"), class, bits)?;
         let (returns, denormals) = (has("rtn"), Denormals::AsInMode);
-        transfer.direction = Direction::Atomic { function, operands, returns, denormals };
+        let replaces = matches!(verb, "swap" | "storexchg");
+        transfer.direction = Direction::Atomic { function, operands, returns, replaces, denormals };
     }
     Some(MemoryMeaning::Vector(transfer, addressing))
 }

@@ -18,7 +18,14 @@ use crate::sim::isa::wave::{LANES, Row, Wave, lanes_where, per_lane, sgpr};
 pub enum Direction {
     Load,
     Store,
-    Atomic { function: Function, operands: u8, returns: bool, denormals: Denormals },
+    Atomic {
+        function: Function,
+        operands: u8,
+        returns: bool,
+        /// It is an exchange, whose result owes nothing to the old value.
+        replaces: bool,
+        denormals: Denormals,
+    },
 }
 
 /// What moves for each lane.
@@ -144,41 +151,22 @@ impl MemoryOp {
         };
         let request = Request { action, bytes: bytes.into(), watched: !self.transfer.coherent };
         let lanes = wave.active(half);
-        let by_lane = || Row::from_fn(|lane| 4 * (LANES * half + lane) as u32);
-        let plus = |row: &Row, base: u32| {
-            let (mut sums, offset) = (Row::default(), base.wrapping_add_signed(self.offset));
-            // Inlined here, the loop would not be vectorised.
-            host::fastest(
-                &mut sums,
-                #[inline(always)]
-                move |sums| {
-                    for lane in 0..LANES {
-                        sums[lane] = row[lane].wrapping_add(offset);
-                    }
-                },
-            );
-            sums
-        };
         match self.address {
             Address::Global { vgpr } => {
                 bus.transfer(request, &self.pointers(wave, half, vgpr), 4, lanes, loaded)
             }
             Address::GlobalOffset { base, vgpr } => {
                 let base = wave.sgpr_pair(base).wrapping_add_signed(self.offset.into());
-                let offsets = vgpr.map_or_else(by_lane, |vgpr| *wave.vgpr(half, vgpr));
+                let offsets = vgpr.map_or_else(|| by_lane(half), |vgpr| *wave.vgpr(half, vgpr));
                 let addresses = per_lane(|lane| base.wrapping_add(offsets[lane].into()));
                 bus.transfer(request, &addresses, 4, lanes, loaded)
             }
             Address::Lds { vgpr } => {
-                let addresses = match vgpr {
-                    Some(vgpr) => plus(wave.vgpr(half, vgpr), 0),
-                    None => plus(&by_lane(), field(wave.sgpr(sgpr::M0), 15, 0)),
-                };
-                lds::transfer(lds, request, &addresses, lanes, loaded)
+                lds::transfer(lds, request, &self.lds_addresses(vgpr, wave, half), lanes, loaded)
             }
             Address::Scratch { base, vgpr } => {
                 let offsets = vgpr.map_or_else(Row::default, |vgpr| *wave.vgpr(half, vgpr));
-                let offsets = plus(&offsets, wave.scalar(base, false) as u32);
+                let offsets = self.offset_from(&offsets, wave.scalar(base, false) as u32);
                 Scratch::new(launch, wave, half).transfer(bus, request, &offsets, lanes, loaded)
             }
             Address::Flat { vgpr } => {
@@ -186,6 +174,58 @@ impl MemoryOp {
             }
             Address::Buffer(buffer) => buffer.transfer(self, request, wave, half, bus, loaded),
         }
+    }
+
+    /// The lanes of a half that reach LDS, and their addresses there.
+    pub fn lanes_in_lds(&self, wave: &Wave, half: usize, launch: &Launch) -> (u32, Row) {
+        match self.address {
+            Address::Lds { vgpr } => (wave.active(half), self.lds_addresses(vgpr, wave, half)),
+            Address::Flat { vgpr } => {
+                let route = Route::new(self, vgpr, wave, half, launch);
+                (route.shared, route.offsets())
+            }
+            _ => (0, Row::default()),
+        }
+    }
+
+    /// The lanes of a half that reach neither LDS nor scratch, nor beyond a buffer's range.
+    pub fn lanes_in_global_memory(&self, wave: &Wave, half: usize, launch: &Launch) -> u32 {
+        match self.address {
+            Address::Global { .. } | Address::GlobalOffset { .. } => wave.active(half),
+            Address::Flat { vgpr } => Route::new(self, vgpr, wave, half, launch).global,
+            Address::Buffer(buffer) => buffer.lanes_in_range(self, wave, half),
+            Address::Scratch { .. } | Address::Lds { .. } => 0,
+        }
+    }
+
+    /// Which half of a register a byte of the operand at `first` lies in. v0's low half is 0.
+    pub fn register_half(&self, first: u8, byte: usize) -> usize {
+        2 * usize::from(first) + byte / 2 + usize::from(self.transfer.last_part == Part::High)
+    }
+
+    #[inline(always)]
+    fn lds_addresses(&self, vgpr: Option<u8>, wave: &Wave, half: usize) -> Row {
+        match vgpr {
+            Some(vgpr) => self.offset_from(wave.vgpr(half, vgpr), 0),
+            None => self.offset_from(&by_lane(half), field(wave.sgpr(sgpr::M0), 15, 0)),
+        }
+    }
+
+    /// Adds `base` and the offset to each lane.
+    #[inline(always)]
+    fn offset_from(&self, row: &Row, base: u32) -> Row {
+        let (mut sums, offset) = (Row::default(), base.wrapping_add_signed(self.offset));
+        // Inlined here, the loop would not be vectorised.
+        host::fastest(
+            &mut sums,
+            #[inline(always)]
+            move |sums| {
+                for lane in 0..LANES {
+                    sums[lane] = row[lane].wrapping_add(offset);
+                }
+            },
+        );
+        sums
     }
 
     /// The addresses in a pair of vector registers, plus the offset.
@@ -222,6 +262,12 @@ impl MemoryOp {
     }
 }
 
+/// Four times the number of each lane.
+#[inline(always)]
+fn by_lane(half: usize) -> Row {
+    Row::from_fn(|lane| 4 * (LANES * half + lane) as u32)
+}
+
 /// The address space of each lane of a flat access.
 struct Route {
     addresses: Addresses,
@@ -247,6 +293,12 @@ impl Route {
         Self { addresses, scratch, shared, private, global: active & !shared & !private }
     }
 
+    /// The addresses within an aperture.
+    #[inline(always)]
+    fn offsets(&self) -> Row {
+        Row::from_fn(|lane| self.addresses[lane] as u32)
+    }
+
     #[inline(never)]
     fn transfer(
         &self,
@@ -255,7 +307,7 @@ impl Route {
         bus: &mut Bus,
         loaded: &mut Loaded,
     ) -> Executed {
-        let offsets = Row::from_fn(|lane| self.addresses[lane] as u32);
+        let offsets = self.offsets();
         if self.shared != 0 {
             lds::transfer(lds, request, &offsets, self.shared, loaded)?;
         }

@@ -170,6 +170,20 @@ impl ControlOp {
             && field(self.immediate, 7, 0) == DEALLOCATE_VGPRS
     }
 
+    pub fn signals_barrier(&self) -> bool {
+        match self.control {
+            Control::SignalBarrier { .. } => self.names_group_barrier(),
+            control => control == Control::Barrier,
+        }
+    }
+
+    pub fn waits_at_barrier(&self) -> bool {
+        match self.control {
+            Control::WaitAtBarrier => i32::from(self.immediate as i16) == GROUP_BARRIER,
+            control => control == Control::Barrier,
+        }
+    }
+
     /// Only a constant can name it (RDNA4 §5.6.2).
     fn names_group_barrier(&self) -> bool {
         matches!(self.source, Source::Constant(number) if number as i32 == GROUP_BARRIER)
@@ -198,11 +212,9 @@ impl ControlOp {
             Control::Kill if bit(immediate, 0) => return Ok(Flow::Pause(Pause::End)),
             Control::Halt if bit(immediate, 0) => return Err(Cause::Halted.into()),
             Control::Sleep => return Ok(Flow::Pause(Pause::Sleep)),
-            Control::Barrier | Control::WaitAtBarrier => {
-                if self.control == Control::Barrier {
+            Control::Barrier | Control::WaitAtBarrier if self.waits_at_barrier() => {
+                if self.signals_barrier() {
                     barrier.signal();
-                } else if i32::from(self.immediate as i16) != GROUP_BARRIER {
-                    return Ok(Flow::Next);
                 }
                 barrier.wait(wave.index);
                 return Ok(Flow::Pause(Pause::Barrier));
@@ -220,6 +232,7 @@ impl ControlOp {
             Control::AllocateVgprs => wave.set_scc(false),
             Control::InvalidateCode => return Ok(Flow::InvalidateCode),
             Control::Branch(_) | Control::Kill | Control::Halt => {}
+            Control::Barrier | Control::WaitAtBarrier => {}
             Control::Acquire => environment.bus.note_fence(),
             Control::GetPc => wave.set_sgpr(self.destination, next, true),
             Control::RoundMode => wave.mode.0 = wave.mode.0 & !0xf | immediate & 0xf,

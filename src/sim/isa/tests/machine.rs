@@ -10,6 +10,7 @@ use crate::sim::isa::code::Code;
 use crate::sim::isa::environment::Environment;
 use crate::sim::isa::execute::{Shared, Unit, Workspace};
 use crate::sim::isa::launch::Launch;
+use crate::sim::isa::lds_check::LdsCheck;
 use crate::sim::isa::scalar::Pause;
 use crate::sim::isa::stop::Executed;
 use crate::sim::isa::waits::Counters;
@@ -139,7 +140,10 @@ impl Machine {
         let mut wave = Wave { mode: launch.mode, wave64, vgprs, ..Wave::default() };
         wave.sgprs[..sgpr::NULL.into()].fill(UNSET);
         wave.set_sgpr(sgpr::EXEC, u64::MAX, wave64);
-        let shared = Shared { lds: vec![0; launch.lds_bytes], barrier: Barrier::new(1) };
+        let (lds, mut check) = (vec![0; launch.lds_bytes], Box::<LdsCheck>::default());
+        // Told of a second wave, the check follows races too.
+        check.start(lds.len(), 2);
+        let shared = Shared { lds, barrier: Barrier::new(1), lds_check: Some(check) };
         Self { wave, shared, counters: Counters::default(), pages, launch, code: Code::default() }
     }
 

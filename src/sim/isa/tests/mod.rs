@@ -4,6 +4,7 @@
 mod cases;
 mod decoding;
 mod dispatches;
+mod lds_check;
 mod machine;
 mod matrices;
 mod numerics;

@@ -11,12 +11,16 @@ const PROLOGUE: &str = "v_mov_b32 v1, 0; v_mov_b32 v20, s0; v_mov_b32 v21, s1;
 const UNWAITED: &str = "v_mov_b32 v1, 0; global_load_b32 v2, v1, s[0:1];
     global_store_b32 v1, v2, s[0:1] offset:4";
 
-fn checked(groups: u32, items: u16) -> Dispatch {
+pub fn checked(groups: u32, items: u16) -> Dispatch {
     let plain = dispatch(groups, items);
     Dispatch { rsrc2: plain.rsrc2 | 1, check_waits: true, ..plain }
 }
 
-fn finding(interpreter: &mut Interpreter, pages: &Pages, registers: &Dispatch) -> Option<String> {
+pub fn finding(
+    interpreter: &mut Interpreter,
+    pages: &Pages,
+    registers: &Dispatch,
+) -> Option<String> {
     interpreter.start(registers, pages).unwrap();
     finish(interpreter, pages).unwrap();
     take_finding(interpreter)

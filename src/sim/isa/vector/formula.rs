@@ -119,6 +119,8 @@ pub struct Formula {
     pub writes_flags: bool,
     pub form: Form,
     pub flushing: Flushing,
+    /// Whether garbage in any operand is sure to make the result garbage.
+    pub spreads_garbage: bool,
 }
 
 impl Formula {
@@ -149,6 +151,7 @@ impl Formula {
             writes_flags: D::FLAG,
             form: Form::Plain,
             flushing: Flushing::InputsAndResult,
+            spreads_garbage: false,
         }
     }
 

@@ -48,5 +48,17 @@ pub fn find(name: &str) -> Option<Formula> {
         dot::find,
         media::find,
     ];
-    generic.or_else(|| particular.iter().find_map(|find| find(name)))
+    let mut formula = generic.or_else(|| particular.iter().find_map(|find| find(name)))?;
+    formula.spreads_garbage = spreads_garbage(name);
+    Some(formula)
+}
+
+/// Arithmetic does. What masks, extracts or packs may leave the garbage out.
+fn spreads_garbage(name: &str) -> bool {
+    #[rustfmt::skip]
+    const ARITHMETIC: [&str; 19] = [
+        "mov", "add", "sub", "mul", "mad", "fma", "dot", "min", "max", "cvt", "xor", "lshlrev",
+        "lshl_add", "div", "rcp", "rsq", "sqrt", "exp", "log",
+    ];
+    ARITHMETIC.iter().any(|start| name.starts_with(start)) && !name.contains("_pk_")
 }

@@ -94,6 +94,8 @@ pub struct Counters {
     vector_loads: VecDeque<Access>,
     lds: VecDeque<Access>,
     scalar_loads: Vec<Access>,
+    /// How many instructions have ever joined `lds`.
+    lds_issued: u32,
     /// The last scratch store, and how many stores have followed it.
     scratch_store: Option<(Access, u32)>,
     /// The first instruction that lacked a wait: its pc, and the rule that it breaks.
@@ -104,7 +106,16 @@ impl Counters {
     /// Makes ready for a new wave.
     pub fn clear(&mut self, set: InstructionSet) {
         self.retire(Limits::IDLE);
-        (self.set, self.missing) = (set, None);
+        (self.set, self.missing, self.lds_issued) = (set, None, 0);
+    }
+
+    pub fn lds_issued(&self) -> u32 {
+        self.lds_issued
+    }
+
+    /// How many of those are sure to have finished.
+    pub fn lds_finished(&self) -> u32 {
+        self.lds_issued.wrapping_sub(self.lds.len() as u32)
     }
 
     /// Checks and counts the instruction that `wave` is about to execute.
@@ -148,6 +159,7 @@ impl Counters {
         }
         if matches!(event, Event::Lds | Event::FlatLoad | Event::FlatStore) {
             push(&mut self.lds, Access { lanes: paths.lds, ..access });
+            self.lds_issued = self.lds_issued.wrapping_add(1);
         }
         match (event, &mut self.scratch_store) {
             // More than a wave has registers would have been a finding already.

@@ -9,5 +9,4 @@ mod uses;
 
 pub use counters::Counters;
 pub use summary::Summary;
-#[cfg(test)]
 pub use uses::each_use;
