@@ -16,7 +16,10 @@ fn found(set: InstructionSet, wave32: bool, source: &str, check_lds: bool) -> Op
     };
     let source = source.split("; ").map(translate).collect::<Vec<_>>().join("; ");
     let pages = Pages::with_code_for(set, &format!("{PROLOGUE}; {source}"));
-    let registers = Dispatch { instruction_set: set, wave32, check_lds, ..checked(2, 128) };
+    // Scratch for four waves.
+    let tmpring_size = 16 << 12 | 4;
+    let registers =
+        Dispatch { instruction_set: set, wave32, check_lds, tmpring_size, ..checked(2, 128) };
     finding(&mut Interpreter::default(), &pages, &registers)
 }
 
