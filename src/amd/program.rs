@@ -12,6 +12,7 @@ use crate::backend::switches::Switches;
 use crate::backend::{self, Upload};
 use crate::code_object::loader::CodeObject;
 use crate::error::Result;
+use crate::host::unwind::log;
 
 pub struct Program {
     gpu: Arc<Gpu>,
@@ -32,6 +33,10 @@ impl Program {
     ) -> Result<Self> {
         gpu.compute()?;
         let object = CodeObject::parse(bytes, &gpu.info.target)?;
+        for kernel in object.kernels().iter().filter(|kernel| kernel.is_constructor) {
+            let name = kernel.name.escape_debug();
+            log!(warn, "loading runs no constructors: launch `{name}` once, with one work-item");
+        }
         let bo = Bo::aligned(&gpu.vm, Heap::Vram, object.image_bytes(), object.alignment())?;
         let linked = object.link(bo.address())?;
         let image = Arc::new(Allocation { block: bo.into(), gpu: gpu.clone() }) as _;

@@ -85,15 +85,6 @@ pub enum Error {
         /// What is wrong with it.
         reason: String,
     },
-    /// A kernel's descriptor and its metadata disagree. It loads, and the descriptor counts.
-    #[error("kernel `{}` contradicts itself: {reason}", name.escape_debug())]
-    #[non_exhaustive]
-    Contradiction {
-        /// The kernel.
-        name: String,
-        /// What each of the two says.
-        reason: String,
-    },
     /// No kernel has that name.
     #[error("{}", names::not_found("kernel", name, available))]
     #[non_exhaustive]
@@ -130,6 +121,15 @@ pub enum Error {
         alignment: u64,
         /// The image's size.
         size: u64,
+    },
+    /// A kernel's descriptor and its metadata disagree. It loads, and the descriptor counts.
+    #[error("kernel `{}` contradicts itself: {reason}", name.escape_debug())]
+    #[non_exhaustive]
+    Contradiction {
+        /// The kernel.
+        name: String,
+        /// What each of the two says.
+        reason: String,
     },
 }
 
