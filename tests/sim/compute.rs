@@ -227,3 +227,18 @@ fn a_release_without_an_eop_buffer_faults_at_0() {
     assert_eq!(qword(&client.await_event(client.memory_event), 4), 0);
     client.expect(&["Q8", "Q8"]);
 }
+
+#[test]
+fn two_live_queues_may_not_share_a_bit_of_the_hdp_handshake() {
+    let handshake = |bits| [0xC005_3C00, 0x43, 0xE26, 0xE27, bits, bits, 0x20];
+    let client = Client::ready("");
+    let [gone, first, second] = [0; 3].map(|_| client.queue(COMPUTE));
+    gone.run(&HDP_FLUSH);
+    client.destroy(&gone).unwrap();
+    first.run(&[handshake(0x1000), handshake(0x1000)].concat());
+    second.run(&handshake(0x2000));
+    client.create(client.plan_on(1, COMPUTE, 4096)).unwrap().run(&HDP_FLUSH);
+    client.expect(&[]);
+    second.run(&HDP_FLUSH);
+    assert!(client.expect_soon(&["P21?"]).contains("the bits 0x1000"));
+}

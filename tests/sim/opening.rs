@@ -209,3 +209,14 @@ fn the_last_page_fault_names_its_page_and_its_requester() {
     }
     assert_eq!(info(&Client::acquired("kernel=6.1"), 0, GPUVM_FAULT, 16), Err(Errno::EINVAL));
 }
+
+#[test]
+fn a_render_node_is_flushed_before_it_is_acquired() {
+    for (spec, rules) in [("", &["K42?"][..]), ("kernel=6.12", &[]), ("small-bar", &[])] {
+        let client = Client::opened(Config::from_spec(spec).unwrap());
+        let fresh = client.process.open("/dev/dri/renderD128".as_ref()).unwrap();
+        client.acquire(&fresh, client.gpus[0].id).unwrap();
+        client.acquire(&client.gpus[1].render, client.gpus[1].id).unwrap();
+        client.expect(rules);
+    }
+}

@@ -249,7 +249,7 @@ fn points_into_host(turn: &Turn<'_>, dispatch: &Dispatch) -> bool {
 /// leave each other waiting (P21).
 fn check_hdp_handshake(turn: &Turn<'_>, bits: u32) {
     let shared = turn.queue.mec_slot.as_ref().map_or(0, |slot| slot.request_hdp_flush(bits));
-    if shared != 0 && HOLD {
+    if shared != 0 {
         turn.warn("P21", format!("another queue also makes the HDP handshake on the bits {shared:#x}, and both can hang"));
     }
     if bits == u32::MAX
@@ -258,7 +258,6 @@ fn check_hdp_handshake(turn: &Turn<'_>, bits: u32) {
         turn.warn("N9", "the HDP handshake on all bits races with Linux's own, and can hang");
     }
 }
-const HOLD: bool = false;
 
 /// With more queues than slots, the scheduler has to swap out one that waits. Whether it can is
 /// unconfirmed (Q20, N13), so it fails only on a machine that was configured to.

@@ -24,7 +24,6 @@ const FIRST_BUFFER_OFFSET: u64 = 1 << 32;
 
 /// The shortest pause that has been seen to work on a card.
 const TIME_TO_CLEAR: Duration = Duration::from_millis(1);
-const HOLD: bool = false;
 
 impl KfdProcess {
     pub fn get_version(&self, args: &mut uapi::Version) -> Result<(), Errno> {
@@ -88,7 +87,7 @@ impl KfdProcess {
     fn check_cleared(&self, gpu: &Gpu, render_file: FileId) {
         let flushed = lock(&self.flushed_files).get(&render_file).copied();
         let is_cleared = flushed.is_some_and(|time| time.elapsed() >= TIME_TO_CLEAR);
-        if HOLD && self.linux() == Linux::V7_2 && gpu.large_bar() && !is_cleared {
+        if self.linux() == Linux::V7_2 && gpu.large_bar() && !is_cleared {
             let missing = if flushed.is_some() {
                 "a pause of 1 ms after the flush"
             } else {
