@@ -7,13 +7,14 @@ mod command;
 mod common;
 mod sim_guests;
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use command::{HCQ, Run, assert_suite_passed, unwatched, watched};
 use common::{assert_mentions, ending_of, eventually};
+use hcq::sim::{Config, Machine};
 use libtest_mimic::{Arguments, Completion, Trial};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -52,6 +53,9 @@ fn main() {
         failures_of_its_own_are_explained,
         a_trace_that_does_not_fit_leaves_the_old_one,
         strict_fails_a_program_that_breaks_a_rule,
+        a_repeated_warning_is_shown_once,
+        f22_a_job_that_was_given_the_second_gpu_never_touches_the_first,
+        f22_an_empty_list_gives_no_gpu_and_is_named,
     ];
     let refusal =
         Some(sim("", &["true"]).err).filter(|err| err.contains(FORBIDDEN) && !system_allows_it());
@@ -133,7 +137,7 @@ fn conform(flags: &str, skipped: &[&str]) {
 
 /// As on a card, they stop the very device that was named.
 fn destructive_tests_get_a_new_process_each() {
-    let program = [HCQ, "conform", "--device", "amd:0", "--destructive", "ne"];
+    let program = [HCQ, "conform", "--device", "amd:0", "--destructive", "--timeout", "60", "ne"];
     let run = sim("--chip gfx1102", &program);
     let passes = ["virtual gfx1102", "pass  trap_never_signals", "and the GPU went on"];
     assert_mentions(&run.out, &passes);
@@ -256,7 +260,7 @@ fn kernels_reach_the_programs_own_pages() {
 }
 
 fn a_panicking_observer_fails_no_call() {
-    let machine = hcq::sim::Machine::new(Default::default()).unwrap();
+    let machine = Machine::new(Default::default()).unwrap();
     machine.on_trace(|_| std::panic::resume_unwind(Box::new(())));
     let mut guest = Command::new(std::env::current_exe().unwrap());
     guest.env(GUEST, "meet_panics");
@@ -271,6 +275,13 @@ fn broken_rules_are_reported() {
         &run.err,
         &["hcq sim: error K31: no allocation has the handle 0x7", "not shown"],
     );
+}
+
+/// The doctor's first steps launch as tinygrad does. The driver's `dup` before ACQUIRE_VM is seen.
+fn a_repeated_warning_is_shown_once() {
+    let run = sim("--strict", &[HCQ, "doctor", "--device", "amd:0"]).ended_with(0);
+    let rules = Vec::from_iter(run.err.lines().map(|line| line.split(':').nth(1).unwrap()));
+    assert_eq!(rules, [" warning K17", " warning P25"]);
 }
 
 fn a_race_is_reported_and_shuffling_shows_it() {
@@ -309,4 +320,35 @@ fn failures_of_its_own_are_explained() {
         assert_eq!(run.status.code(), Some(status), "{}", run.err);
         assert_mentions(&run.err, &[cause]);
     }
+}
+
+/// Runs the doctor as on a real machine with two cards. Gives whether it passed, and what it said.
+fn doctor_with(variable: &str, value: &str) -> (bool, String, Machine) {
+    let (machine, mut command) =
+        (Machine::new(Config::default()).unwrap(), unwatched("doctor --device amd:0 --json"));
+    command.env(variable, value).stdout(Stdio::piped());
+    let (mut child, _supervisor) = machine.spawn(command).unwrap();
+    let mut text = String::new();
+    child.stdout.take().unwrap().read_to_string(&mut text).unwrap();
+    (ending_of(&mut child).success(), text, machine)
+}
+
+fn f22_a_job_that_was_given_the_second_gpu_never_touches_the_first() {
+    for variable in ["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"] {
+        let (passed, text, machine) = doctor_with(variable, "1");
+        assert!(passed && !text.contains("0000:03:00.0"), "{text}");
+        assert_mentions(&text, &["amd:0 is the gfx1100 at 0000:07:00.0", variable]);
+        let counters = machine.counters();
+        assert_eq!(
+            (counters.render_opens_by_gpu[0], counters.acquisitions_by_gpu),
+            (0, vec![0, 1])
+        );
+    }
+}
+
+fn f22_an_empty_list_gives_no_gpu_and_is_named() {
+    let (passed, text, machine) = doctor_with("ROCR_VISIBLE_DEVICES", "");
+    assert!(!passed);
+    assert_mentions(&text, &["ROCR_VISIBLE_DEVICES=", "leaves this process no AMD GPU"]);
+    assert_eq!(machine.counters().render_opens_by_gpu, [0, 0]);
 }

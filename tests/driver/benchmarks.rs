@@ -22,7 +22,7 @@ fn every_latency_row_keeps_the_rules() {
         let rig = Rig::new(spec);
         let report =
             bench::Recorder::collect(|to| bench::latency(&rig.gpu, Options::new(1), to)).unwrap();
-        assert_eq!(report.results.iter().filter(|row| row.verified).count(), 4, "{spec}");
+        assert_eq!(report.results.iter().filter(|row| row.verified).count(), 5, "{spec}");
     }
 }
 

@@ -97,7 +97,11 @@ fn the_system_is_checked_in_order() {
 
 #[test]
 fn another_runtime_in_the_process_stops_the_open() {
-    let mut platform = machine(|config| config.gpus.truncate(1));
+    // On the latest Linux, the other runtime's haste would draw a warning of its own (K42).
+    let mut platform = machine(|config| {
+        config.gpus.truncate(1);
+        config.linux = hcq::sim::Linux::V6_12;
+    });
     let process = platform.machine().unwrap().process();
     let [kfd, render] =
         ["/dev/kfd", "/dev/dri/renderD128"].map(|path| process.open(path.as_ref()).unwrap());

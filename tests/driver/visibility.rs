@@ -1,46 +1,9 @@
 //! GPUs that are there but not this process's, and machines that have none for it.
 
-use std::io::Read;
-use std::process::Stdio;
-
 use hcq::doctor::diagnose;
-use hcq::sim::{Config, Machine};
+use hcq::sim::Config;
 
-use crate::command::unwatched;
-use crate::common::{CheckedPlatform, assert_mentions, assert_refused, ending_of};
-
-/// Runs the doctor as on a real machine with two cards. Gives whether it passed, and what it said.
-fn doctor_with(variable: &str, value: &str) -> (bool, String, Machine) {
-    let (machine, mut command) =
-        (Machine::new(Config::default()).unwrap(), unwatched("doctor --device amd:0 --json"));
-    command.env(variable, value).stdout(Stdio::piped());
-    let (mut child, _supervisor) = machine.spawn(command).unwrap();
-    let mut text = String::new();
-    child.stdout.take().unwrap().read_to_string(&mut text).unwrap();
-    (ending_of(&mut child).success(), text, machine)
-}
-
-#[test]
-fn f22_a_job_that_was_given_the_second_gpu_never_touches_the_first() {
-    for variable in ["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"] {
-        let (passed, text, machine) = doctor_with(variable, "1");
-        assert!(passed && !text.contains("0000:03:00.0"), "{text}");
-        assert_mentions(&text, &["amd:0 is the gfx1100 at 0000:07:00.0", variable]);
-        let counters = machine.counters();
-        assert_eq!(
-            (counters.render_opens_by_gpu[0], counters.acquisitions_by_gpu),
-            (0, vec![0, 1])
-        );
-    }
-}
-
-#[test]
-fn f22_an_empty_list_gives_no_gpu_and_is_named() {
-    let (passed, text, machine) = doctor_with("ROCR_VISIBLE_DEVICES", "");
-    assert!(!passed);
-    assert_mentions(&text, &["ROCR_VISIBLE_DEVICES=", "leaves this process no AMD GPU"]);
-    assert_eq!(machine.counters().render_opens_by_gpu, [0, 0]);
-}
+use crate::common::{CheckedPlatform, assert_mentions, assert_refused};
 
 /// The machine of `spec`, with one more card that is passed to a virtual machine.
 pub fn with_vfio_card(spec: &str, change: impl FnOnce(&mut Config)) -> CheckedPlatform {

@@ -25,7 +25,7 @@ const NOT_EXECUTABLE: i32 = 126;
 const NOT_FOUND: i32 = 127;
 const RULE_BROKEN: i32 = 123;
 
-const REPORTS_SHOWN_PER_RULE: u32 = 3;
+const REPORTS_SHOWN_PER_RULE: usize = 3;
 
 #[derive(clap::Args)]
 #[command(after_help = "Broken hardware rules are reported on standard error.
@@ -166,12 +166,18 @@ fn say(line: std::fmt::Arguments<'_>) {
 }
 
 fn show_reports(machine: &Machine) {
-    let counts = Mutex::new(BTreeMap::new());
+    let shown = Mutex::new(BTreeMap::<_, Vec<String>>::new());
     machine.on_report(move |report| {
-        let mut counts = counts.lock().unwrap_or_else(PoisonError::into_inner);
-        let count = counts.entry((report.rule, report.severity)).or_insert(0);
-        *count += 1;
-        match *count {
+        let mut shown = shown.lock().unwrap_or_else(PoisonError::into_inner);
+        let of_rule = shown.entry((report.rule, report.severity)).or_default();
+        // A warning that differs from an earlier one only in its numbers tells nothing new.
+        let words =
+            report.message.split(' ').filter(|word| !word.contains(char::is_numeric)).collect();
+        if report.severity == Severity::Warning && of_rule.contains(&words) {
+            return;
+        }
+        of_rule.push(words);
+        match of_rule.len() {
             ..REPORTS_SHOWN_PER_RULE => say(format_args!("{report}")),
             REPORTS_SHOWN_PER_RULE => say(format_args!("{report} (more of these are not shown)")),
             _ => {}
