@@ -44,11 +44,11 @@ pub struct Compute {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Uncached {
     /// Those with either the UNCACHED or the COHERENT flag.
-    ByEitherFlag,
+    EitherFlag,
     /// Only those with the UNCACHED flag, as this rule says.
-    ByItsFlag(&'static str),
+    OwnFlag(&'static str),
     /// Those with the UNCACHED flag, and all host memory.
-    ByItsFlagOrInHost,
+    OwnFlagOrHostMemory,
 }
 
 #[derive(Clone, Copy)]
@@ -165,7 +165,7 @@ const GFX1100: Chip = Chip {
     lds_kib: 64,
     cache_kib: [6 << 10, 96 << 10],
     vram_gib: Some(24),
-    uncached: Uncached::ByEitherFlag,
+    uncached: Uncached::EitherFlag,
     sdma_engines: 2,
     sdma_queues_per_engine: 8,
     proven_copy_bytes: 1 << 30,
@@ -188,7 +188,7 @@ const RDNA4_CARD: Chip = Chip {
     generation: &RDNA4,
     since: Linux::V6_12,
     family: 152,
-    uncached: Uncached::ByItsFlag("N8"),
+    uncached: Uncached::OwnFlag("N8"),
     pcie: (32, 16),
     ..CARD
 };
@@ -243,15 +243,15 @@ pub static CHIPS: [Chip; 15] = [
         sdma_queues_per_engine: 2, cache_kib: [256, 0], ..APU },
     Chip { name: "gfx90a", version: 90_010, pci_device_id: 0x740F, compute_units: 104,
         blocks: [[9, 4, 2], [4, 4, 0], [7, 4, 4]], vram_gib: Some(64), since: Linux::V6_1,
-        dies: 1, shader_engines: Some(8), uncached: Uncached::ByEitherFlag, sdma_engines: 5,
+        dies: 1, shader_engines: Some(8), uncached: Uncached::EitherFlag, sdma_engines: 5,
         proven_copy_bytes: 1 << 30, pcie: (16, 16), xgmi_rate: Some(50_000),
         cache_kib: [8 << 10, 0], first_engine_only_uploads: true, ..INSTINCT },
     Chip { name: "gfx942", version: 90_402, pci_device_id: 0x74A1, compute_units: 304,
         blocks: [[9, 4, 3], [4, 4, 2], [7, 9, 0]], vram_gib: Some(192),
-        uncached: Uncached::ByItsFlagOrInHost, ..INSTINCT },
+        uncached: Uncached::OwnFlagOrHostMemory, ..INSTINCT },
     Chip { name: "gfx950", version: 90_500, pci_device_id: 0x75A0, compute_units: 256,
         blocks: [[9, 5, 0], [4, 4, 5], [7, 9, 1]], vram_gib: Some(288), since: Linux::V7_2,
-        lds_kib: 160, uncached: Uncached::ByItsFlag("C17"), ..INSTINCT },
+        lds_kib: 160, uncached: Uncached::OwnFlag("C17"), ..INSTINCT },
 ];
 
 impl Chip {

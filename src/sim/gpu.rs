@@ -113,6 +113,10 @@ impl Gpu {
         self.chip.generation.compute
     }
 
+    pub fn is_gfx12(&self) -> bool {
+        self.compute().is_some_and(|compute| compute.has_gfx12_registers)
+    }
+
     /// The number of partitions of its card.
     pub fn partitions(&self) -> u32 {
         if self.config.partition.is_some() { self.chip.dies } else { 1 }

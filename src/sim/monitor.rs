@@ -116,8 +116,14 @@ type Numbered = (u64, Report);
 #[derive(Default)]
 struct Log {
     count: u64,
-    /// The first reports of each rule and severity, and the latest of those that followed.
-    kept: BTreeMap<(&'static str, Severity), (Vec<Numbered>, VecDeque<Numbered>)>,
+    kept: BTreeMap<(&'static str, Severity), Kept>,
+}
+
+/// The first reports of one rule and severity, and the latest of those that followed.
+#[derive(Default)]
+struct Kept {
+    first: Vec<Numbered>,
+    latest: VecDeque<Numbered>,
 }
 
 fn oldest_first<'a>(reports: impl Iterator<Item = &'a Numbered>) -> Vec<Report> {
@@ -181,7 +187,7 @@ impl Monitor {
         let log = &mut *lock(&self.log);
         let number = log.count;
         log.count += 1;
-        let (first, latest) = log.kept.entry((report.rule, report.severity)).or_default();
+        let Kept { first, latest } = log.kept.entry((report.rule, report.severity)).or_default();
         if first.len() == MAX_REPORTS_PER_RULE {
             latest.truncate(MAX_REPORTS_PER_RULE - 1);
             return latest.push_front((number, report));
@@ -194,7 +200,7 @@ impl Monitor {
     }
 
     pub fn reports(&self) -> Vec<Report> {
-        oldest_first(lock(&self.log).kept.values().flat_map(|(first, _)| first))
+        oldest_first(lock(&self.log).kept.values().flat_map(|kept| &kept.first))
     }
 
     pub fn report_count(&self) -> u64 {
@@ -203,7 +209,7 @@ impl Monitor {
 
     pub fn reports_since(&self, count: u64) -> Vec<Report> {
         let log = lock(&self.log);
-        let kept = log.kept.values().flat_map(|(first, latest)| first.iter().chain(latest));
+        let kept = log.kept.values().flat_map(|kept| kept.first.iter().chain(&kept.latest));
         oldest_first(kept.filter(|(number, _)| *number >= count))
     }
 

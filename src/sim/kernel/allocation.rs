@@ -43,11 +43,11 @@ impl Allocation {
     fn is_uncached_on(&self, gpu: &Gpu) -> bool {
         self.flags.contains(AllocFlags::UNCACHED)
             || match gpu.chip.uncached {
-                Uncached::ByEitherFlag => {
+                Uncached::EitherFlag => {
                     self.flags.intersects(AllocFlags::COHERENT | AllocFlags::EXT_COHERENT)
                 }
-                Uncached::ByItsFlag(_) => false,
-                Uncached::ByItsFlagOrInHost => self.mapping.placement != Placement::Vram,
+                Uncached::OwnFlag(_) => false,
+                Uncached::OwnFlagOrHostMemory => self.mapping.placement != Placement::Vram,
             }
     }
 }

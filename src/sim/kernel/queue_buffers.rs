@@ -116,7 +116,7 @@ impl<'a> Inspection<'a> {
     fn require_uncached(&self, name: &str, mapping: Option<&Mapping>) {
         if mapping.is_some_and(|mapping| !mapping.uncached) {
             let rule =
-                if let Uncached::ByItsFlag(rule) = self.gpu.chip.uncached { rule } else { "K23" };
+                if let Uncached::OwnFlag(rule) = self.gpu.chip.uncached { rule } else { "K23" };
             self.error(rule, format!("the {name} is cached, so not coherent with the CPU"));
         }
     }

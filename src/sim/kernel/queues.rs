@@ -10,7 +10,7 @@ use super::process::{KfdProcess, State};
 use super::sdma_slots::{DOORBELL_MIRROR, SdmaSlot};
 use super::uapi::{self, CreateQueue};
 use super::{events, lowest_free};
-use crate::sim::chip::Uncached;
+
 use crate::sim::config::{Linux, Rejected};
 use crate::sim::engine::{Doorbell, EngineId, MecSlot, Queue, QueueClock, QueueSetup, Shuffle};
 use crate::sim::gpu::Gpu;
@@ -209,7 +209,7 @@ impl KfdProcess {
             .queues
             .insert(id, QueueRecord { queue, gpu: gpu.index, doorbell, sdma_slot, ring, buffers });
 
-        if self.linux() == Linux::V6_12 && gpu.chip.uncached == Uncached::ByItsFlag("N8") {
+        if self.linux() == Linux::V6_12 && gpu.is_gfx12() {
             self.kernel.warn(
                 "N1",
                 "the first Linux 6.12 caches all host memory in GL2, even a queue's ring",

@@ -89,7 +89,7 @@ impl Microcode {
         self.set(START_X, &[[0; 3], launch.group_size].concat());
         self.set(PGM_LO, &halves(entry >> 8));
         self.set(SCRATCH_BASE_LO, &halves(queue.scratch_base >> 8));
-        let is_gfx12 = turn.queue.gpu.compute().is_some_and(|compute| compute.has_gfx12_registers);
+        let is_gfx12 = turn.queue.gpu.is_gfx12();
         let (privileged, trap_present) =
             if is_gfx12 { (0, 0) } else { (RSRC1_PRIV, RSRC2_TRAP_PRESENT) };
         self.set(RSRC1, &[kernel.rsrc1 | privileged, kernel.rsrc2 | trap_present | lds]);

@@ -252,9 +252,7 @@ fn check_hdp_handshake(turn: &Turn<'_>, bits: u32) {
     if shared != 0 {
         turn.warn("P21", format!("another queue also makes the HDP handshake on the bits {shared:#x}, and both can hang"));
     }
-    if bits == u32::MAX
-        && turn.queue.gpu.compute().is_some_and(|compute| compute.has_gfx12_registers)
-    {
+    if bits == u32::MAX && turn.queue.gpu.is_gfx12() {
         turn.warn("N9", "the HDP handshake on all bits races with Linux's own, and can hang");
     }
 }
@@ -268,11 +266,7 @@ fn check_residence(turn: &Turn<'_>) -> Outcome {
     if queues <= slots || !turn.queue.rejected.contains(Rejected::OVERSUBSCRIPTION) {
         return Ok(());
     }
-    let rule = if generation.compute.is_some_and(|compute| compute.has_gfx12_registers) {
-        "N13"
-    } else {
-        "Q20"
-    };
+    let rule = if turn.queue.gpu.is_gfx12() { "N13" } else { "Q20" };
     let message =
         format!("a queue waits while {queues} share {slots} slots, and cannot be swapped out");
     Err(Box::new(Halt::Reset(Report::warning(rule, message))))

@@ -103,7 +103,7 @@ pub struct Registers {
 
 impl Registers {
     pub fn new(gpu: &Gpu) -> Self {
-        let is_gfx12 = gpu.compute().is_some_and(|compute| compute.has_gfx12_registers);
+        let is_gfx12 = gpu.is_gfx12();
         let writable = std::array::from_fn(|index| {
             let register = FIRST + index as u32;
             writable_on_gfx12(register).filter(|_| is_gfx12).or_else(|| describe(register)?.1)
