@@ -209,7 +209,10 @@ fn killing_either_of_its_processes_ends_all_descendants() {
         let pids = Vec::from_iter(pids.split(' ').map(|pid| Pid::from_raw(pid.parse().unwrap())));
         let program_of = |pid: &Pid| std::fs::read_link(format!("/proc/{pid}/exe"));
         let server = program_of(&pids[0]).unwrap();
-        eventually(|| pids[1..].iter().all(|pid| program_of(pid).unwrap().ends_with("sleep")));
+        // One that is still loading would die by itself without a server.
+        let maps_of = |pid| std::fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
+        let is_loaded = |maps: String| maps.contains("/sleep") && maps.contains("/libc.so");
+        eventually(|| pids[1..].iter().map(maps_of).all(is_loaded));
         assert!(server.ends_with("hcq"));
         kill(
             if kills_the_server { pids[0] } else { Pid::from_raw(child.id() as i32) },
