@@ -9,6 +9,9 @@ const WINDOW_BYTES: usize = 256 << 10;
 /// A system call costs about as much as copying this much, so a smaller gap is read with the data.
 pub(super) const GAP_BYTES: usize = 4096;
 
+/// Starting a loop over fewer bytes than this costs more than running it.
+const SHORT_BYTES: usize = 32;
+
 #[derive(Clone)]
 pub(super) struct Block {
     source: usize,
@@ -106,33 +109,51 @@ impl Block {
 
     /// `axes` are in the target's order, innermost first.
     fn scatter(&self, axes: &[Axis], window: &[u8], out: &mut [u8]) -> Result<()> {
-        let single = Axis { length: 1, source: self.element, target: self.element };
-        let (&row, outer) = axes.split_first().unwrap_or((&single, &[]));
+        let element = self.element;
+        let single = Axis { length: 1, source: element, target: element };
+        let row = axes.first().copied().unwrap_or(single);
+        let without = |at: usize, axes: &[Axis]| [&axes[..at], &axes[at + 1..]].concat();
         // Where the target's rows cut across the window's, it is a stack of matrices to transpose.
-        let across = outer.iter().position(|axis| axis.source == self.element);
-        if let Some(across) = across.filter(|_| row.target == self.element) {
-            let transpose = match self.element {
+        let is_across = |axis: &Axis| {
+            axis.source == element && axis.length * row.length * element >= 2 * SHORT_BYTES
+        };
+        if let Some(across) =
+            axes.iter().skip(1).position(is_across).filter(|_| row.target == element)
+        {
+            let transpose = match element {
                 1 => transpose::<16>,
                 2 => transpose::<8>,
                 4 => transpose::<4>,
                 8 => transpose::<2>,
                 _ => transpose::<1>,
             };
-            let stack = [&outer[..across], &outer[across + 1..]].concat();
-            return positions(&stack, 0, self.target, &mut |source, target| {
-                transpose(row, outer[across], &window[source..], &mut out[target..]);
-                Ok(())
-            });
+            return positions(
+                &without(across, &axes[1..]),
+                0,
+                self.target,
+                &mut |source, target| {
+                    transpose(row, axes[1 + across], &window[source..], &mut out[target..]);
+                    Ok(())
+                },
+            );
         }
-        let copy = match self.element {
+        let copy = match element {
             1 => copy_row::<1>,
             2 => copy_row::<2>,
             4 => copy_row::<4>,
             8 => copy_row::<8>,
             _ => copy_row::<{ super::LARGEST_ELEMENT }>,
         };
-        positions(outer, 0, self.target, &mut |source, target| {
-            copy(row, &window[source..], &mut out[target..]);
+        let is_long = |axis: &Axis| axis.length * element >= SHORT_BYTES;
+        let (along, outer) = match axes {
+            [] => (single, Vec::new()),
+            _ => {
+                let at = axes.iter().position(is_long).unwrap_or(0);
+                (axes[at], without(at, axes))
+            }
+        };
+        positions(&outer, 0, self.target, &mut |source, target| {
+            copy(along, &window[source..], &mut out[target..]);
             Ok(())
         })
     }
