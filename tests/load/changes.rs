@@ -43,8 +43,11 @@ fn overwrite(path: &Path) {
     writable(path).write_all_at(b"new weights", LEN as u64 / 2).unwrap();
 }
 
+/// Something that happens to the file at a path.
+type Event = fn(&Path);
+
 /// Each with whether it leaves the file shorter.
-const WRITES: [(fn(&Path), bool); 5] = [
+const WRITES: [(Event, bool); 5] = [
     (overwrite, false),
     (|path| fs::write(path, noise(2 * LEN)).unwrap(), false),
     (|path| fs::write(path, noise(LEN / 2)).unwrap(), true),
@@ -72,7 +75,7 @@ fn assert_changed<T: std::fmt::Debug>(result: hcq::Result<T>, path: &Path, is_sh
 }
 
 /// Runs `change` at the driver's next call, which a load makes after it has looked at its files.
-fn during_the_next_load(rig: &Rig, path: &Path, change: fn(&Path)) {
+fn during_the_next_load(rig: &Rig, path: &Path, change: Event) {
     let (once, path) = (Once::new(), path.to_owned());
     rig.machine.fail_calls(move |_| {
         once.call_once(|| change(&path));
@@ -98,7 +101,7 @@ fn x15_a_file_that_is_written_to_before_or_during_a_load_is_an_error() {
 
 #[test]
 fn x15_a_file_whose_bytes_are_left_alone_loads_as_it_was_opened() {
-    let harmless: [fn(&Path); 5] = [
+    let harmless: [Event; 5] = [
         |path| {
             fs::write(path.with_extension("new"), "another model").unwrap();
             fs::rename(path.with_extension("new"), path).unwrap();

@@ -8,6 +8,7 @@ mod common;
 mod memory;
 #[path = "../checkpoint/support.rs"]
 mod support;
+mod unwinding;
 mod views;
 #[path = "../checkpoint/writers.rs"]
 mod writers;

@@ -20,6 +20,7 @@ use super::progress::Route;
 use super::shape::SHARE_BYTES;
 use crate::error::{Error, Result, refuse};
 use crate::host::page_cache::Residency;
+use crate::host::unwind::log;
 #[cfg(feature = "checkpoint")]
 pub(crate) use version::Change;
 pub(crate) use version::Version;
@@ -190,7 +191,7 @@ impl<'a> Source<'a> {
         };
         read_blocks(parts, bounce, |bytes, offset| file.read_at(bytes, offset))
             .inspect_err(|error| {
-                tracing::debug!("no direct I/O for {:?}: {error}", self.path());
+                log!(debug, "no direct I/O for {:?}: {error}", self.path());
                 self.refuses_direct.store(true, Relaxed);
             })
             .is_ok()

@@ -103,19 +103,19 @@ pub(super) unsafe fn write(crew: &Crew<'_>, address: u64, layout: &Layout<'_>) -
         changed: Condvar::new(),
     };
     *lock(&tiling.batches) = (0..crew.slots.len()).map(|slot| tiling.next_batch(slot, 0)).collect();
-    crew.run(crew.threads, |thread| tiling.work(&mut lock(&buffers[thread])))?;
+    crew.run(buffers.len(), |thread| tiling.work(&mut lock(&buffers[thread])))?;
     let last = lock(&tiling.batches).iter().map(|batch| batch.ticket).max();
     crew.channel.wait(last.unwrap_or(0))
 }
 
-/// They are all taken before any thread starts, so that a lack of memory is an error, not an abort.
-fn thread_buffers(threads: usize) -> Result<Vec<Mutex<[Vec<u8>; 2]>>> {
+/// Two buffers for each of as many threads as there is memory for. They are all taken before any
+/// thread starts, so that a lack of memory is an error and not an abort.
+fn thread_buffers(most_threads: usize) -> Result<Vec<Mutex<[Vec<u8>; 2]>>> {
     const SIZES: [usize; 2] = [SHARE_BYTES, 2 * SHARE_BYTES];
-    let bytes = threads * (SIZES.iter().sum::<usize>() + SPARE_BYTES);
-    if !has_room_for(bytes) {
-        return Err(Error::out_of(Memory::Host, bytes).needed_for("converting tensors"));
-    }
-    Ok((0..threads).map(|_| Mutex::new(SIZES.map(Vec::with_capacity))).collect())
+    let each = SIZES.iter().sum::<usize>() + SPARE_BYTES;
+    let threads = (1..=most_threads).rev().find(|threads| has_room_for(threads * each));
+    let none = || Error::out_of(Memory::Host, each).needed_for("converting tensors");
+    Ok((0..threads.ok_or_else(none)?).map(|_| Mutex::new(SIZES.map(Vec::with_capacity))).collect())
 }
 
 impl<'a, I: Iterator<Item = Tile<'a>>> Tiling<'a, I> {
