@@ -93,7 +93,7 @@ pub struct Attribute {
 }
 
 /// A PCIe link.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Link {
     /// Transfers a second on each lane, in units of 10⁹.

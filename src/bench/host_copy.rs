@@ -4,12 +4,13 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
+use super::gpu::Watch;
 use super::placement::placement;
-use super::{Recorder, Row};
+use super::{Mismatch, Recorder, Row, Verify};
 use crate::error::refuse;
 use crate::host::procfs;
 use crate::probe::pattern::Pattern;
-use crate::{Buffer, CopyList, CopyQueue, Device, Error, Link, Memory, Result};
+use crate::{Buffer, CopyList, CopyQueue, Device, Error, Memory, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// By default a row moves about this much, in a number of samples within these bounds.
@@ -29,6 +30,8 @@ pub struct HostCopyOptions {
     /// The samples for each row, after a first call. By default there are as many as move 4 GiB,
     /// but from 3 to 200.
     pub iterations: Option<usize>,
+    /// Which copies are checked. The last one is that of each turn of 20.
+    pub verify: Verify,
 }
 
 impl HostCopyOptions {
@@ -38,7 +41,7 @@ impl HostCopyOptions {
         if device.info().is_virtual {
             sizes.truncate(2);
         }
-        Self { sizes, iterations: None }
+        Self { sizes, iterations: None, verify: Verify::Last }
     }
 }
 
@@ -70,10 +73,11 @@ pub fn host_copy(device: &Device, options: &HostCopyOptions, recorder: &Recorder
     recorder
         .note("Blocked is the time until the call returns, and its share of a whole pinned copy.");
     recorder.update(|report| report.placement = Some(placement(device)));
+    let watch = Watch::new(device);
     for &size in &options.sizes {
         let moved = if device.info().is_virtual { VIRTUAL_BYTES_PER_ROW } else { BYTES_PER_ROW };
         let iterations = options.iterations.unwrap_or((moved / size).clamp(SAMPLES.0, SAMPLES.1));
-        match Bench::new(device, size, iterations) {
+        match Bench::new(&watch, size, iterations, options.verify) {
             Ok(mut bench) => [Direction::ToDevice, Direction::FromDevice]
                 .into_iter()
                 .try_for_each(|direction| bench.compare(direction, recorder))?,
@@ -81,6 +85,7 @@ pub fn host_copy(device: &Device, options: &HostCopyOptions, recorder: &Recorder
             Err(error) => return Err(error),
         }
     }
+    recorder.describe(&[watch]);
     Ok(())
 }
 
@@ -109,21 +114,23 @@ struct Series {
     name: String,
     first: Option<Sample>,
     samples: Vec<Sample>,
-    verified: bool,
+    checked: u64,
+    mismatch: Option<Mismatch>,
 }
 
 impl Series {
     fn new(route: Route, name: String) -> Self {
-        Self { route, name, first: None, samples: Vec::new(), verified: true }
+        Self { route, name, first: None, samples: Vec::new(), checked: 0, mismatch: None }
     }
 
     fn summary(&self, figure: impl Fn(&Sample) -> f64) -> Option<Row> {
         let figures: Vec<f64> = self.samples.iter().map(figure).collect();
-        (!figures.is_empty()).then(|| Row::new(&self.name, "GB/s", figures, self.verified))
+        (!figures.is_empty())
+            .then(|| Row::new(&self.name, "GB/s", figures, self.mismatch.is_none()))
     }
 
     /// `None` for a route that was skipped.
-    fn row(&self, size: usize, pinned: &Self, link: Option<Link>) -> Option<Row> {
+    fn row(&self, size: usize, pinned: &Self, ceiling: Option<f64>) -> Option<Row> {
         let row = self.summary(|sample| size as f64 / sample.whole / 1e9)?;
         let blocked = self.summary(|sample| sample.blocked)?.median;
         let caller = Caller {
@@ -133,14 +140,18 @@ impl Series {
         };
         Some(Row {
             bytes: Some(size as u64),
-            link_share: link.map(|link| row.median / link.gigabytes_per_second()),
+            link_share: ceiling.map(|rate| row.median / rate),
+            checked: Some(self.checked),
+            mismatch: self.mismatch,
             caller: Some(caller),
             ..row
         })
     }
 }
 
-struct Bench {
+struct Bench<'a> {
+    watch: &'a Watch,
+    verify: Verify,
     iterations: usize,
     queue: CopyQueue,
     /// Whole words, so that it can be filled; `on_device` is its first bytes.
@@ -151,8 +162,9 @@ struct Bench {
     received: Vec<u8>,
 }
 
-impl Bench {
-    fn new(device: &Device, size: usize, iterations: usize) -> Result<Self> {
+impl<'a> Bench<'a> {
+    fn new(watch: &'a Watch, size: usize, iterations: usize, verify: Verify) -> Result<Self> {
+        let device = &watch.device;
         // What is sent, what is received, and the pinned buffer.
         let needed = size.saturating_mul(3);
         if procfs::spare_bytes().is_some_and(|spare| spare < needed as u64) {
@@ -164,7 +176,7 @@ impl Bench {
         // Destinations start as zeros, which even a single byte must differ from.
         sent[0] |= 1;
         let (queue, received) = (device.copy_queue()?, vec![0; size]);
-        Ok(Self { iterations, queue, padded, on_device, pinned, sent, received })
+        Ok(Self { watch, verify, iterations, queue, padded, on_device, pinned, sent, received })
     }
 
     fn compare(&mut self, direction: Direction, recorder: &Recorder) -> Result<()> {
@@ -187,8 +199,8 @@ impl Bench {
             }
         }
         let [.., pinned] = &all;
-        let link = self.queue.device().info().link;
-        let rows = all.iter().filter_map(|series| series.row(size, pinned, link));
+        let ceiling = self.watch.ceiling();
+        let rows = all.iter().filter_map(|series| series.row(size, pinned, ceiling));
         recorder.update(|report| report.results.extend(rows));
         Ok(())
     }
@@ -203,10 +215,19 @@ impl Bench {
         }?;
         let warm_up = self.sample(direction, series.route, &mut list)?;
         series.first.get_or_insert(warm_up);
-        for _ in 0..count {
+        self.watch.sample();
+        for left in (0..count).rev() {
+            let is_checked = left == 0 || self.verify == Verify::Each;
+            if is_checked {
+                self.prepare(direction, series.route)?;
+            }
             series.samples.push(self.sample(direction, series.route, &mut list)?);
+            if is_checked {
+                let found = self.mismatch(direction, series.route)?;
+                series.mismatch = Mismatch::sum(series.mismatch, found);
+                series.checked += 1;
+            }
         }
-        series.verified &= self.has_arrived(direction, series.route)?;
         Ok(())
     }
 
@@ -253,12 +274,12 @@ impl Bench {
         Ok(Sample { blocked, whole: start.elapsed().as_secs_f64() })
     }
 
-    fn has_arrived(&mut self, direction: Direction, route: Route) -> Result<bool> {
+    fn mismatch(&mut self, direction: Direction, route: Route) -> Result<Option<Mismatch>> {
         match (direction, route) {
             (Direction::ToDevice, _) => self.on_device.read(0, &mut self.received)?,
             (Direction::FromDevice, Route::Pinned) => self.pinned.read(0, &mut self.received)?,
             (Direction::FromDevice, _) => {}
         }
-        Ok(self.received == self.sent)
+        Ok(Mismatch::between(&self.sent, &self.received, 0))
     }
 }

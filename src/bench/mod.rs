@@ -2,24 +2,36 @@
 
 mod copy;
 mod flops;
+pub(crate) mod gpu;
 mod host_copy;
 mod latency;
 mod load;
+mod matrix;
+pub(crate) mod numa;
 mod pages;
 mod placement;
 mod recorder;
 mod subject;
+pub(crate) mod trial;
 
 use serde::{Serialize, Serializer};
 
-pub use copy::{CopyOptions, copy};
+pub use crate::probe::pattern::Mismatch;
+pub use copy::{COPY_ROWS, CopyOptions, copy};
 pub use flops::flops;
+pub use gpu::{Gpu, trained_link};
 pub use host_copy::{Caller, HostCopyOptions, host_copy};
 pub use latency::latency;
 pub use load::load;
+pub use matrix::{By, MatrixOptions, Numa, matrix};
+pub use numa::HostMemory;
 pub use pages::pages;
 pub use placement::Placement;
 pub use recorder::Recorder;
+pub use trial::{Sampling, Verify};
+
+/// What a row's `from` or `to` says for host memory.
+pub const HOST: &str = "host";
 
 /// How to measure, for a benchmark that sweeps no sizes.
 #[derive(Clone, Copy, Debug)]
@@ -47,6 +59,8 @@ impl Options {
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Report {
+    /// The GPUs that took part.
+    pub gpus: Vec<Gpu>,
     /// What was measured.
     pub results: Vec<Row>,
     /// What could not be.
@@ -64,6 +78,9 @@ pub struct Report {
 pub struct Row {
     /// What was measured, such as `h2d`.
     pub name: String,
+    /// Where the data comes from and goes to.
+    #[serde(flatten)]
+    pub ends: Option<Ends>,
     /// The bytes that one operation moves.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes: Option<u64>,
@@ -80,6 +97,15 @@ pub struct Row {
     pub unit: &'static str,
     /// The number of samples.
     pub samples: usize,
+    /// The time of one copy at the median rate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copy_ns: Option<f64>,
+    /// Whether its buffers were so small that the GPU's last cache may have served them.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub may_be_cached: bool,
+    /// Where its host memory was.
+    #[serde(flatten)]
+    pub host_memory: Option<HostMemory>,
     /// The median as a share of the PCIe link's rate in the directions that are used.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub link_share: Option<f64>,
@@ -97,6 +123,21 @@ pub struct Row {
     pub paging: Option<Paging>,
     /// Whether the work's result was right.
     pub verified: bool,
+    /// How many of the timed copies were checked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checked: Option<u64>,
+    /// What was wrong.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mismatch: Option<Mismatch>,
+}
+
+/// The two ends of a copy: each is a device's name, or [`HOST`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Ends {
+    /// The source.
+    pub from: String,
+    /// The destination.
+    pub to: String,
 }
 
 /// The medians of what one sample cost.
@@ -120,6 +161,9 @@ pub struct Paging {
 pub struct Skipped {
     /// What would have been measured.
     pub name: String,
+    /// Where the data would have come from and gone to.
+    #[serde(flatten)]
+    pub ends: Option<Ends>,
     /// The bytes that it would have moved.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes: Option<u64>,
@@ -133,17 +177,29 @@ impl Skipped {
             name: name.into(),
             bytes: bytes.map(|bytes| bytes as u64),
             reason: reason.to_string(),
+            ends: None,
         }
     }
 }
 
 impl Row {
     /// Summarises at least one sample.
-    fn new(name: &str, unit: &'static str, mut samples: Vec<f64>, verified: bool) -> Self {
+    pub(crate) fn new(
+        name: &str,
+        unit: &'static str,
+        mut samples: Vec<f64>,
+        verified: bool,
+    ) -> Self {
         samples.sort_by(f64::total_cmp);
         let last = samples.len() - 1;
         Self {
             name: name.into(),
+            ends: None,
+            copy_ns: None,
+            may_be_cached: false,
+            host_memory: None,
+            checked: None,
+            mismatch: None,
             bytes: None,
             engine: None,
             median: samples[last / 2].midpoint(samples[last.div_ceil(2)]),

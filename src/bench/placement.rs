@@ -4,6 +4,7 @@ use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 use serde::Serialize;
 
+use super::gpu::Watch;
 use crate::Device;
 
 /// Where a benchmark's threads ran, beside the GPU.
@@ -25,19 +26,15 @@ pub(super) fn placement(device: &Device) -> Placement {
     let (mut cpu, mut node) = (0u32, 0u32);
     // SAFETY: it fills in the two numbers, and ignores its third argument.
     let status = unsafe { libc::syscall(libc::SYS_getcpu, &raw mut cpu, &raw mut node, 0usize) };
-    let info = device.info();
-    // The file holds -1 if the firmware does not say.
-    let path = format!("/sys/bus/pci/devices/{}/numa_node", info.pci_address);
-    let gpu_node = std::fs::read_to_string(path).ok().filter(|_| !info.is_virtual);
     Placement {
         cpu_affinity: cpus.as_deref().map(ranges),
         numa_node: (status == 0).then_some(node),
-        gpu_numa_node: gpu_node.and_then(|text| text.trim().parse().ok()),
+        gpu_numa_node: Watch::new(device).gpu().numa_node,
     }
 }
 
 /// Writes rising numbers as `taskset` does.
-fn ranges(numbers: &[usize]) -> String {
+pub(super) fn ranges(numbers: &[usize]) -> String {
     let range = |run: &[usize]| match run {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),

@@ -2,9 +2,10 @@
 
 use std::sync::Mutex;
 
+use super::gpu::Watch;
 use super::{Report, Row, Skipped};
 use crate::host::sync::lock;
-use crate::{Error, Result};
+use crate::{Device, Error, Result};
 
 /// Is told a row's name as it starts, and its size if it has one.
 type Progress = fn(&str, Option<usize>);
@@ -26,6 +27,11 @@ impl Recorder {
     pub fn collect(benchmark: impl FnOnce(&Self) -> Result<()>) -> Result<Report> {
         let recorder = Self::default();
         benchmark(&recorder).map(|()| recorder.report())
+    }
+
+    /// Names the GPUs that take part. A benchmark that loads their links adds what they train at.
+    pub fn introduce(&self, devices: &[Device]) {
+        self.describe(&Vec::from_iter(devices.iter().map(Watch::new)));
     }
 
     /// The results so far.
@@ -60,6 +66,11 @@ impl Recorder {
 
     pub(super) fn note(&self, text: impl Into<String>) {
         self.update(|report| report.notes.push(text.into()));
+    }
+
+    /// Lists these GPUs, with their links as they have been seen so far.
+    pub(super) fn describe(&self, watches: &[Watch]) {
+        self.update(|report| report.gpus = watches.iter().map(Watch::gpu).collect());
     }
 
     pub(super) fn update(&self, change: impl FnOnce(&mut Report)) {

@@ -2,3 +2,5 @@
 
 pub mod kernels;
 pub mod pattern;
+#[cfg(feature = "cli")]
+pub mod slot;

@@ -79,9 +79,15 @@ fn a_size_that_does_not_fit_is_skipped_and_the_others_are_kept() {
 }
 
 #[test]
-fn latency_has_its_four_rows() {
+fn latency_has_its_rows() {
     let report = on_sim("", "bench latency --iters 2 --json").ended_with(0).json();
-    let rows = ["record_dispatch", "resubmit", "signal_round_trip", "dispatch_chain"];
+    let rows = [
+        "record_dispatch",
+        "resubmit",
+        "signal_round_trip",
+        "dispatch_chain",
+        "dispatch_chain_host_arguments",
+    ];
     assert_eq!(measured(&report, "ns"), rows);
 }
 
@@ -113,4 +119,72 @@ fn a_set_of_devices_has_a_report_for_each() {
     let report = hcq_with(&[], &format!("{line} --json")).ended_with(0).json();
     assert_eq!([0, 1].map(|place| &report["reports"][place]["device"]), ["sim:0", "sim:1"]);
     assert_mentions(&hcq_with(&[], &format!("{line} --plot a.svg")).ended_with(2).err, &["matrix"]);
+}
+
+/// The first copy of all is spoiled, and every fifth after it. A sample has four.
+#[test]
+fn the_timed_copies_are_what_is_checked() {
+    let peer = |flags| {
+        let run = on_sim(
+            "bad-peer=0:1",
+            &format!("bench copy --sizes 4099 --only peer --engine 0 --json {flags}"),
+        );
+        (run.status.code(), run.json()["results"][0].clone())
+    };
+    let (status, row) = peer("--iters 4");
+    assert_eq!((status, &row["checked"]), (Some(0), &4.into()), "copies 17 to 20 are sound");
+    let (status, row) = peer("--iters 4 --verify each");
+    assert_eq!(
+        (status, &row["checked"], &row["mismatch"]["count"]),
+        (Some(1), &16.into(), &3.into())
+    );
+    let [offset, expected, found] =
+        ["offset", "expected", "found"].map(|key| row["mismatch"][key].as_u64().unwrap());
+    assert!(offset < 4099 && (expected ^ found).count_ones() == 1, "{row}");
+    assert_eq!(peer("--iters 1").0, Some(1), "copy 6 is neither the last nor the warm-up");
+}
+
+#[test]
+fn f25_f26_a_narrow_link_and_a_cache_are_told() {
+    let text =
+        on_sim("link=0:x2", "bench copy --sizes 64K --iters 1 --only h2d,d2d").ended_with(0).out;
+    assert_mentions(
+        &text,
+        &[
+            "16 GT/s x2 under load, of a possible 16 GT/s x16",
+            "3.9 GB/s",
+            "last cache",
+            "µs a copy",
+        ],
+    );
+    for line in text.lines().filter(|line| line.contains("verified")) {
+        assert_eq!(line.contains("may be cached"), line.starts_with("d2d"), "{line}");
+    }
+}
+
+#[test]
+fn a_device_without_compute_runs_every_row_that_needs_no_kernel() {
+    let run = |line| on_sim("chip=gfx942,gpus=8", &format!("bench {line} --iters 1 --json"));
+    let copy = run("copy --sizes 64K").ended_with(0).json();
+    assert_mentions(
+        named(&copy["skipped"], "d2d_shader")["reason"].as_str().unwrap(),
+        &["no kernels"],
+    );
+    let engine = |row| named(&copy["results"], row)["engine"].as_str().unwrap();
+    assert_eq!(
+        ["h2d", "d2h", "h2d_striped", "peer"].map(engine),
+        ["engine 1", "engine 0", "engines 0-1", "engine 14"]
+    );
+    assert!(named(&copy["results"], "peer")["link_share"].is_null(), "it goes by xGMI");
+    assert_eq!(measured(&run("host-copy --sizes 64K").ended_with(0).json(), "GB/s").len(), 4);
+    for (line, status, reason) in [("latency", 0, "no kernels"), ("flops", 1, "gfx942")] {
+        assert_mentions(&run(line).ended_with(status).json()["skipped"].to_string(), &[reason]);
+    }
+}
+
+#[test]
+fn a_hang_ends_at_the_timeout_that_was_given() {
+    let run =
+        on_sim("hang=1", "bench copy --sizes 4K --only d2d_shader --timeout 0.2").ended_with(1);
+    assert_mentions(&run.err, &["timed out after 200ms"]);
 }

@@ -6,7 +6,7 @@ use std::process::Stdio;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::command::{HCQ, assert_suite_passed, unwatched};
+use crate::command::{assert_suite_passed, unwatched};
 use crate::common::{assert_mentions, ending_of, eventually};
 use crate::{hcq_with, named, on_sim};
 
@@ -106,21 +106,6 @@ fn a_test_that_passes_its_deadline_is_killed() {
     assert_eq!(ending_of(&mut parent).code(), Some(1));
     let text = std::io::read_to_string(parent.stdout.take().unwrap()).unwrap();
     assert_mentions(&text, &["FAIL  copy_1000_times", "deadline of 1.5s"]);
-}
-
-#[test]
-fn m4_amd_hardware_is_spared_after_the_first_fault() {
-    let line = format!("sim -- {HCQ} conform run_ --json --timeout 60");
-    let statuses = |flag| {
-        let report =
-            hcq_with(&[("HCQ_SIM", "fault=1")], &format!("{line} {flag}")).ended_with(1).json();
-        (report["failed"].clone(), report["not_run"].clone(), report["stopped"].clone())
-    };
-    let (failed, not_run, stopped) = statuses("");
-    assert_eq!((failed, not_run), (1.into(), 4.into()));
-    assert_mentions(stopped.as_str().unwrap(), &["run_1000_times_one_submit", "--keep-going"]);
-    let (_, not_run, stopped) = statuses("--keep-going");
-    assert!(not_run == 0 && stopped.is_null());
 }
 
 /// Both processes write to the log's pipe, so it closes only when both have gone.

@@ -6,6 +6,7 @@ mod command;
 #[path = "../common/mod.rs"]
 mod common;
 mod conform;
+mod matrix;
 mod outputs;
 mod reports;
 
@@ -35,6 +36,11 @@ fn named<'a>(array: &'a Value, name: &str) -> &'a Value {
 
 /// Presses Ctrl-C once a command's log has shown `packet`, and gives the JSON that it then prints.
 fn interrupted_at(packet: &str, spec: &str, line: &str) -> Value {
+    interrupted_after(|_| (), packet, spec, line)
+}
+
+/// The same, but just before Ctrl-C `meddle` is given the process's id.
+fn interrupted_after(meddle: impl FnOnce(i32), packet: &str, spec: &str, line: &str) -> Value {
     let mut command = command::unwatched(line);
     command.env("HCQ_SIM", spec).env("HCQ_LOG", "packets");
     // SAFETY: `signal` may be called after a fork. A job in the background ignores SIGINT.
@@ -42,6 +48,7 @@ fn interrupted_at(packet: &str, spec: &str, line: &str) -> Value {
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let mut log = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
     assert!(log.any(|line| line.contains(packet)));
+    meddle(child.id() as i32);
     kill(Pid::from_raw(child.id() as i32), Signal::SIGINT).unwrap();
     std::thread::spawn(move || log.count());
     let output = child.wait_with_output().unwrap();

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::command::unwatched;
 use crate::common::{assert_mentions, ending_of};
-use crate::{hcq_with, on_sim};
+use crate::{hcq_with, interrupted_after, on_sim};
 
 /// The names of a trace's elements of one kind.
 fn names(trace: &Path, phase: &str) -> Vec<String> {
@@ -138,4 +138,25 @@ fn no_file_is_lost_to_a_second_use_of_its_name_or_to_a_failure() {
 fn a_command_line_that_does_not_parse_still_gives_its_object() {
     let report = on_sim("", "run --json kernels/suite.hsaco churn").ended_with(2).json();
     assert_mentions(report["error"].as_str().unwrap(), &["required", "--groups"]);
+}
+
+/// A limit on the size of files stands for a full disk. It comes once the virtual GPU hangs, since
+/// that GPU's memory is made of files too.
+#[test]
+fn x13_a_full_disk_leaves_the_old_file() {
+    let old = tempfile::Builder::new().suffix(".svg").tempfile().unwrap();
+    for (most, is_kept) in [(64, true), (1 << 20, false)] {
+        std::fs::write(&old, "old").unwrap();
+        let fill_the_disk = |process| {
+            let (limit, unwanted) =
+                (libc::rlimit { rlim_cur: most, rlim_max: most }, std::ptr::null_mut());
+            // SAFETY: it only reads the limit.
+            assert_eq!(unsafe { libc::prlimit(process, libc::RLIMIT_FSIZE, &limit, unwanted) }, 0);
+        };
+        let line =
+            format!("bench copy --sizes 4K --json --device sim:0 --plot {}", old.path().display());
+        interrupted_after(fill_the_disk, "DISPATCH_DIRECT", "hang=1", &line);
+        let text = std::fs::read_to_string(&old).unwrap();
+        assert!(if is_kept { text == "old" } else { text.contains("</svg>") }, "{text}");
+    }
 }

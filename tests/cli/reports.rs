@@ -44,10 +44,10 @@ fn doctor_s_json_is_a_whole_bug_report() {
     let queue = &named(&report["steps"], "dispatch")["queues"][0];
     assert_mentions(&queue["packets"].to_string(), &["DISPATCH_DIRECT 1x1x1", "RELEASE_MEM"]);
 
-    let unsupported = on_sim("chip=gfx1201", "doctor --json").ended_with(1).json();
-    assert_eq!(unsupported["devices"][0]["target"], "gfx1201");
-    assert_eq!(unsupported["system"]["firmware.compute"], "2140");
-    assert!(unsupported["gpu"].is_null());
+    let unopened = on_sim("chip=gfx1201,kfd=denied", "doctor --json").ended_with(1).json();
+    assert_eq!(unopened["devices"][0]["target"], "gfx1201");
+    assert_eq!(unopened["system"]["firmware.compute"], "2140");
+    assert!(unopened["gpu"].is_null());
 }
 
 /// The worker shares standard error, so that closes only when both processes have gone.
@@ -117,4 +117,45 @@ fn the_log_shows_ioctls_and_decoded_packets_on_standard_error() {
         &hcq_with(&[("HCQ_LOG", "loud")], "info").ended_with(2).err,
         &["HCQ_LOG", "loud"],
     );
+}
+
+#[test]
+fn doctor_names_each_rung_before_it_runs_and_the_setting_that_avoids_a_failure() {
+    let text = on_sim("reject=offload", "doctor").ended_with(1).out;
+    assert_mentions(&text, &["try   wait offload\nFAIL  wait offload", "HCQ_AMD=no-offload"]);
+    let report = on_sim("chip=gfx1030", "doctor --json").ended_with(0).json();
+    assert_eq!(named(&report["steps"], "dispatch")["status"], "skip");
+    let line = "doctor --device sim:all --json";
+    let set = hcq_with(&[("HCQ_SIM", "fault=1")], line).ended_with(1).json();
+    assert_eq!([0, 1].map(|place| &set["reports"][place]["ok"]), [false, true]);
+}
+
+#[test]
+fn f23_a_card_that_kfd_lacks_is_named_beside_a_usable_one() {
+    for line in ["info", "doctor --device sim:0"] {
+        let run =
+            |flag| hcq_with(&[("HCQ_SIM", "lost=1")], &format!("{line} {flag}")).ended_with(0);
+        assert_mentions(&run("").out, &["0000:07:00.0 has no driver"]);
+        assert_eq!(run("--json").json()["unlisted"][0]["pci_address"], "0000:07:00.0");
+    }
+}
+
+#[test]
+fn info_tells_what_sysfs_knows_of_any_gpu_and_whether_it_computes() {
+    let line = "info --device sim:0-1 --json";
+    let both = hcq_with(&[("HCQ_SIM", "chip=gfx1100+gfx90a")], line).ended_with(0).json();
+    assert_eq!([0, 1].map(|place| &both["devices"][place]["has_compute"]), [true, false]);
+    let closed = &hcq_with(&[("HCQ_SIM", "kfd=denied")], line).ended_with(1).json()["devices"][1];
+    assert_eq!(
+        (&closed["usable"], &closed["memory_bytes"]),
+        (&false.into(), &(24u64 << 30).into())
+    );
+    assert_eq!((&closed["link"]["lanes"], &closed["large_bar"]), (&16.into(), &true.into()));
+    assert!(closed["firmware"]["sdma"].is_u64());
+}
+
+/// Cargo would turn that feature on for every program that depends on hcq, and reorder its maps.
+#[test]
+fn serde_json_does_not_preserve_order() {
+    assert_eq!(serde_json::json!({"b": 0, "a": 0}).to_string(), r#"{"a":0,"b":0}"#);
 }

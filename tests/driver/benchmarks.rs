@@ -9,11 +9,24 @@ fn every_copy_row_keeps_the_rules() {
     for (spec, rows) in [("", 11), ("kernel=6.1", 11), ("no-peer", 10), ("small-bar", 10)] {
         let rig = Rig::new(spec);
         let mut options = CopyOptions::new(&rig.gpu);
-        (options.sizes, options.iterations) = (vec![1, 4099, 1 << 20], 2);
+        (options.sizes, options.sampling.iterations) = (vec![1, 4099, 1 << 20], 2);
         options.peer = Some(rig.peer());
         let report = bench::Recorder::collect(|to| bench::copy(&rig.gpu, &options, to)).unwrap();
         assert_eq!(report.results.iter().filter(|row| row.verified).count(), 3 * rows, "{spec}");
     }
+}
+
+/// Its engine 0 must not download, and the simulator reports one that does.
+#[test]
+fn a_gfx90a_downloads_only_on_engines_that_may() {
+    let rig = Rig::new("chip=gfx90a");
+    let mut options = CopyOptions::new(&rig.gpu);
+    (options.sizes, options.peer) = (vec![4099], Some(rig.peer()));
+    let report = bench::Recorder::collect(|to| bench::copy(&rig.gpu, &options, to)).unwrap();
+    assert_eq!(
+        report.results.iter().filter(|row| row.name.starts_with("bidirectional")).count(),
+        2
+    );
 }
 
 #[test]

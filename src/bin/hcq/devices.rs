@@ -1,6 +1,6 @@
 //! `--device` for the commands that take several GPUs.
 
-use hcq::{Device, Platform};
+use hcq::{Device, Listing, Platform};
 use serde::Serialize;
 
 use crate::choice;
@@ -54,9 +54,35 @@ impl DeviceSet {
             }
         }
     }
+
+    /// Opens the GPUs. Without `--device`, those are all that can be used of the default one's kind.
+    pub fn or_all_of_the_default_kind(&self) -> Result<Vec<Device>, Failure> {
+        if self.device.is_some() {
+            return self.or_default()?.gpus.iter().map(Named::open).collect();
+        }
+        let platform = Device::open_default()?.platform().clone();
+        let mut devices = Vec::new();
+        for (index, listing) in platform.devices()?.into_iter().enumerate() {
+            match listing.problem {
+                Some(problem) => {
+                    output::warn(format_args!("{} is left out: {problem}", listing.name))
+                }
+                None => devices.push(platform.open(index)?),
+            }
+        }
+        Ok(devices)
+    }
 }
 
 impl Named {
+    pub fn listing(&self) -> Result<Listing, Failure> {
+        let listing = self.platform.devices()?.into_iter().nth(self.index);
+        listing.ok_or_else(|| {
+            // Opening it gives the error that says which GPUs there are.
+            self.open().err().unwrap_or(Failure::Error(format!("there is no {}", self.name)))
+        })
+    }
+
     pub fn open(&self) -> Result<Device, Failure> {
         Ok(self.platform.open(self.index)?)
     }

@@ -6,6 +6,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
 use crate::output::{Failure, printable};
+use crate::size;
 
 /// A device such as `/dev/zero` never ends, and reading it whole would use up the host's memory.
 const MOST_FROM_A_DEVICE: u64 = 16 << 20;
@@ -13,6 +14,16 @@ const MOST_FROM_A_DEVICE: u64 = 16 << 20;
 pub fn read(path: &Path) -> Result<Vec<u8>, Failure> {
     let bytes = File::open(path).and_then(read_to_end);
     bytes.map_err(|error| Failure::Error(format!("cannot read {path:?}: {error}")))
+}
+
+/// For a file that cannot be what it should if it has more than `most` bytes.
+pub fn read_small(path: &Path, most: u64) -> Result<Vec<u8>, Failure> {
+    let mut bytes = Vec::new();
+    match File::open(path).and_then(|file| file.take(most + 1).read_to_end(&mut bytes)) {
+        Ok(len) if len as u64 <= most => Ok(bytes),
+        Ok(_) => Err(about(path, format!("it is larger than {}", size::exact(most)))),
+        Err(error) => Err(Failure::Error(format!("cannot read {path:?}: {error}"))),
+    }
 }
 
 fn read_to_end(mut file: File) -> io::Result<Vec<u8>> {

@@ -20,6 +20,8 @@ const VARIABLES: [&str; 5] = [
 #[derive(Serialize)]
 pub struct Invocation {
     version: &'static str,
+    #[serde(skip)]
+    pub time: SystemTime,
     started: String,
     pub hostname: Option<String>,
     pub kernel: Option<String>,
@@ -29,10 +31,11 @@ pub struct Invocation {
 impl Invocation {
     pub fn now() -> Self {
         let text = |text: &OsStr| text.to_string_lossy().into_owned();
-        let host = nix::sys::utsname::uname().ok();
+        let (host, time) = (nix::sys::utsname::uname().ok(), SystemTime::now());
         Self {
             version: env!("CARGO_PKG_VERSION"),
-            started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            time,
+            started: humantime::format_rfc3339_seconds(time).to_string(),
             hostname: host.map(|host| text(host.nodename())),
             kernel: host.map(|host| text(host.release())),
             argv: std::env::args_os().map(|word| text(&word)).collect(),

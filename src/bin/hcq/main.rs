@@ -15,6 +15,7 @@ mod interrupt;
 mod invocation;
 mod junit;
 mod log;
+mod matrix;
 mod output;
 mod profile;
 mod run;
@@ -34,6 +35,7 @@ use output::{Failure, Output};
 #[command(
     version,
     after_help = "Environment:
+  HCQ_AMD  send an AMD GPU only what other drivers do: plain, or a list of switches
   HCQ_LOG  trace to standard error: ioctls, packets or all
   HCQ_SIM  configure the virtual machine, as in gpus=1,kernel=6.1,small-bar"
 )]

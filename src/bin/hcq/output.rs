@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use comfy_table::{CellAlignment, Table, presets};
+use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
 use serde::{Serialize, Serializer};
 
 /// Why a command did not succeed.
@@ -21,7 +21,9 @@ pub enum Failure {
 
 impl From<hcq::Error> for Failure {
     fn from(error: hcq::Error) -> Self {
-        Self::Error(error.to_string())
+        let flag =
+            if matches!(error, hcq::Error::NoUsableGpu(_)) { " (--device sim:0)" } else { "" };
+        Self::Error(format!("{error}{flag}"))
     }
 }
 
@@ -39,6 +41,23 @@ impl Output {
     /// Prints a line of the text form.
     pub fn text(&self, line: impl Display) -> Result<(), Failure> {
         if self.json { Ok(()) } else { print(line) }
+    }
+
+    /// Prints a line of a long run: in the text form, or beside the JSON on standard error. If that
+    /// fails, so will the report at the end, which then says so.
+    pub fn as_it_goes(&self, line: impl Display) {
+        if self.json {
+            progress("");
+            let _ = writeln!(io::stderr(), "{line}");
+        }
+        let _ = self.text(line);
+    }
+
+    /// Says what is about to be tried, in a way that outlasts a frozen machine: on a terminal until
+    /// the next line replaces it, and in a file or a pipe for good.
+    pub fn announce(&self, line: impl Display) -> Result<(), Failure> {
+        progress(&line);
+        if io::stdout().is_terminal() { Ok(()) } else { self.text(line) }
     }
 
     /// Prints the JSON form. Its keys come in the order of the structure's fields.
@@ -132,8 +151,29 @@ pub fn printable(text: &str) -> String {
     text.chars().map(escape).collect()
 }
 
+/// The width that a report for a terminal keeps to.
+pub const COLUMNS: usize = 80;
+
+/// Breaks `text` into lines of [`COLUMNS`]. The first starts with `label`, and the rest line up.
+pub fn wrap(label: &str, text: &str) -> String {
+    let (mut table, indent) = (Table::new(), label.len());
+    table.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic);
+    table.set_width((COLUMNS - indent) as u16).add_row([printable(text)]);
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 0)));
+    label.to_owned() + &table.trim_fmt().replace('\n', &format!("\n{:indent$}", ""))
+}
+
 /// Columns without rules. Those in `numeric` are set to the right.
 pub fn table(
+    header: &[&str],
+    numeric: &[usize],
+    rows: impl Iterator<Item = Vec<String>>,
+) -> String {
+    spaced_table(2, header, numeric, rows)
+}
+
+pub fn spaced_table(
+    gap: u16,
     header: &[&str],
     numeric: &[usize],
     rows: impl Iterator<Item = Vec<String>>,
@@ -141,7 +181,7 @@ pub fn table(
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
     for (index, column) in table.column_iter_mut().enumerate() {
-        column.set_padding((0, 2));
+        column.set_padding((0, gap));
         if numeric.contains(&index) {
             column.set_cell_alignment(CellAlignment::Right);
         }

@@ -43,6 +43,11 @@ pub fn exact(bytes: u64) -> String {
     }
 }
 
+/// The words " of 4 KiB", or none.
+pub fn of(bytes: Option<u64>) -> String {
+    bytes.map(|bytes| format!(" of {}", exact(bytes))).unwrap_or_default()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

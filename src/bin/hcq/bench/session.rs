@@ -4,12 +4,12 @@ use std::io::{self, Write};
 use std::sync::Mutex;
 
 use hcq::Device;
-use hcq::internal::bench::{Placement, Recorder, Report, Skipped};
+use hcq::internal::bench::{Placement, Recorder, Report};
 use serde::Serialize;
 
 use super::Target;
 use super::plot::PlotChoice;
-use super::table::table;
+use super::table::{remarks, results};
 use crate::choice::{self, Labelled};
 use crate::destination::{Destination, expect_apart};
 use crate::devices::{Part, Selection};
@@ -42,8 +42,9 @@ impl<'a> Job<'a> {
         measure: impl Fn(&Recorder) -> hcq::Result<()> + Sync + 'a,
     ) -> Self {
         let recorder = Recorder::with_progress(|name, bytes| {
-            output::progress(format_args!("{name}{}", of_size(bytes.map(|bytes| bytes as u64))));
+            output::progress(format_args!("{name}{}", size::of(bytes.map(|bytes| bytes as u64))));
         });
+        recorder.introduce(&devices);
         Self { devices, peer: None, measure: Box::new(measure), recorder }
     }
 
@@ -56,6 +57,7 @@ impl<'a> Job<'a> {
 
     pub fn with_peer(mut self, peer: Option<Device>) -> Self {
         self.devices.extend(peer.clone());
+        self.recorder.introduce(&self.devices);
         Self { peer, ..self }
     }
 }
@@ -222,12 +224,10 @@ impl Printer<'_> {
         lines.push(self.invocation.line());
         lines.extend(report.placement.as_ref().map(describe));
         if !report.results.is_empty() {
-            lines.push(format!("\n{}", table(&report.results)));
+            lines.push(format!("\n{}", results(report)));
         }
         lines.push(String::new());
-        for Skipped { name, bytes, reason, .. } in &report.skipped {
-            lines.push(format!("skipped {name}{}: {reason}", of_size(*bytes)));
-        }
+        lines.extend(remarks(report));
         lines.extend(report.notes.iter().cloned());
         self.output.text(lines.join("\n"))
     }
@@ -242,10 +242,6 @@ impl Printer<'_> {
         };
         file.write(|bytes| bytes.write_all(draw(&choice::title(device), report)?.as_bytes()))
     }
-}
-
-fn of_size(bytes: Option<u64>) -> String {
-    bytes.map(|bytes| format!(" of {}", size::exact(bytes))).unwrap_or_default()
 }
 
 fn describe(Placement { cpu_affinity, numa_node, gpu_numa_node, .. }: &Placement) -> String {

@@ -44,7 +44,7 @@ pub fn serve<'a>(
         let outcome = test.run(setup);
         let (name, seconds) = (test.name().into(), start.elapsed().as_secs_f64());
         let profile = profiler.map(Profiler::finish);
-        let (status, hung_or_faulted) = (outcome.status, outcome.status == Status::Fail);
+        let (status, hung_or_faulted) = (outcome.status, outcome.hung_or_faulted);
         let record = Record { name, status, detail: outcome.detail, seconds };
         let line = serde_json::to_string(&Message { record, hung_or_faulted, profile });
         let sent = line.map_err(io::Error::from).and_then(|line| writeln!(io::stdout(), "{line}"));

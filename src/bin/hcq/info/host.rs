@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{SysconfVar, sysconf};
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use crate::output::{Failure, Members, Output};
 use crate::size;
@@ -12,7 +12,26 @@ use crate::size;
 const THP: &str = "/sys/kernel/mm/transparent_hugepage";
 const POOLS: &str = "/sys/kernel/mm/hugepages";
 
-pub fn describe(output: &Output) -> Result<Value, Failure> {
+#[derive(Serialize)]
+pub struct Host {
+    kernel: Option<String>,
+    page_bytes: Option<libc::c_long>,
+    thp: Option<String>,
+    thp_defrag: Option<String>,
+    thp_bytes: Option<u64>,
+    mthp: Members<u64, String>,
+    huge_pages: Option<u64>,
+    huge_page_pools: Vec<Pool>,
+}
+
+#[derive(Serialize)]
+struct Pool {
+    page_bytes: u64,
+    total: u64,
+    free: u64,
+}
+
+pub fn describe(output: &Output) -> Result<Host, Failure> {
     let kernel = read("/proc/sys/kernel/osrelease");
     let page_bytes = sysconf(SysconfVar::PAGE_SIZE).ok().flatten();
     let [thp, defrag] = ["enabled", "defrag"].map(|name| choice(&Path::new(THP).join(name)));
@@ -35,19 +54,17 @@ pub fn describe(output: &Output) -> Result<Value, Failure> {
     ] {
         output.text(format_args!("  {name:<14} {}", value.as_deref().unwrap_or("unknown")))?;
     }
-    let mthp: Members<_, _> = mthp.into_iter().collect();
-    let pool =
-        |&(bytes, (total, free))| json!({ "page_bytes": bytes, "total": total, "free": free });
-    Ok(json!({
-        "kernel": kernel,
-        "page_bytes": page_bytes,
-        "thp": thp,
-        "thp_defrag": defrag,
-        "thp_bytes": thp_bytes,
-        "mthp": mthp,
-        "huge_pages": number("/proc/sys/vm/nr_hugepages"),
-        "huge_page_pools": pools.iter().map(pool).collect::<Value>(),
-    }))
+    let pool = |(page_bytes, (total, free))| Pool { page_bytes, total, free };
+    Ok(Host {
+        kernel,
+        page_bytes,
+        thp,
+        thp_defrag: defrag,
+        thp_bytes,
+        mthp: Members(mthp),
+        huge_pages: number("/proc/sys/vm/nr_hugepages"),
+        huge_page_pools: pools.into_iter().map(pool).collect(),
+    })
 }
 
 fn read(path: impl AsRef<Path>) -> Option<String> {
