@@ -9,6 +9,12 @@ pub mod bench {
     pub use crate::bench::*;
 }
 
+/// Accepts or rejects a whole machine.
+#[cfg(feature = "cli")]
+pub mod check {
+    pub use crate::check::*;
+}
+
 /// The loader's own view of a code object.
 pub mod loader {
     pub use crate::code_object::loader::*;

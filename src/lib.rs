@@ -55,6 +55,8 @@ mod api;
 mod backend;
 #[cfg(feature = "cli")]
 mod bench;
+#[cfg(feature = "cli")]
+mod check;
 #[cfg(feature = "checkpoint")]
 pub mod checkpoint;
 pub mod code_object;

@@ -1,6 +1,7 @@
 //! The `hcq` command, as a user runs it.
 
 mod bench;
+mod check;
 #[path = "../common/command.rs"]
 mod command;
 #[path = "../common/mod.rs"]

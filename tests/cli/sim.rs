@@ -26,6 +26,8 @@ macro_rules! named {
     ($($test:ident),* $(,)?) => { [$((stringify!($test), $test as fn())),*] };
 }
 
+mod as_hardware;
+
 fn main() {
     if let Ok(guest) = std::env::var(GUEST) {
         return sim_guests::be(&guest);
@@ -59,7 +61,7 @@ fn main() {
     ];
     let refusal =
         Some(sim("", &["true"]).err).filter(|err| err.contains(FORBIDDEN) && !system_allows_it());
-    let trials = tests.map(|(name, test)| {
+    let trials = tests.into_iter().chain(as_hardware::TESTS).map(|(name, test)| {
         let refusal = refusal.clone();
         Trial::ignorable_test(name, move || match refusal {
             Some(reason) => Ok(Completion::ignored_with(reason.trim())),
@@ -69,7 +71,7 @@ fn main() {
             }
         })
     });
-    libtest_mimic::run(&Arguments::from_args(), trials.into()).exit();
+    libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit();
 }
 
 /// Whether the system allows what `hcq sim` needs. It is found out without `hcq`, whose refusal

@@ -1,6 +1,7 @@
 //! The `hcq` command. Each subcommand has a file that parses, calls the library and prints.
 
 mod bench;
+mod check;
 mod checkpoint;
 mod choice;
 mod completions;
@@ -53,6 +54,8 @@ enum Command {
     Info(info::Options),
     /// Find out why a GPU is unusable, and what to do about it
     Doctor(doctor::Options),
+    /// Accept or reject this machine: every GPU, link, pair and byte of memory
+    Check(check::Options),
     /// Run the conformance suite
     Conform(conform::Options),
     /// Measure a device
@@ -97,6 +100,7 @@ fn run(command: Command, output: &Output) -> Result<(), Failure> {
     match command {
         Command::Info(options) => info::run(&options, output),
         Command::Doctor(options) => doctor::run(&options, output),
+        Command::Check(options) => check::run(&options, output),
         Command::Conform(options) => conform::run(&options, output),
         Command::Bench(benchmark) => bench::run(benchmark, output),
         Command::Inspect(options) => inspect::run(&options, output),
