@@ -89,6 +89,11 @@ run_hip() {
     echo "== ROCr and HIP, $machine"
     checked "$HCQ" sim $machine -- "${with_rocm[@]}" $here/hip_checks.py "$work/gfx1100"
   done
+  # This ROCr does not know gfx950.
+  for chip in gfx942 gfx90a gfx1030; do
+    echo "== ROCr's copies, $chip"
+    checked "$HCQ" sim --chip $chip --gpus 8 -- "${with_rocm[@]}" $here/rocr_copies.py
+  done
 }
 
 # Packets are the same in any build, so this takes the one that `cargo test` makes.
