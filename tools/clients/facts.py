@@ -14,7 +14,7 @@ VARIABLE = {
     ("pm4", "ReleaseMem"): {3, 4, 5, 7},
     ("pm4", "Wait"): {2, 3, 4},
     ("pm4", "Indirect"): {1, 2},
-    ("pm4", "DmaData"): {2, 3, 4, 5},
+    ("pm4", "Dma"): {2, 3, 4, 5},
     ("sdma", "Copy"): {1, 3, 4, 5, 6},
     ("sdma", "Fence"): {1, 2, 3},
     ("sdma", "Poll"): {1, 2, 3},
@@ -22,7 +22,7 @@ VARIABLE = {
     ("sdma", "Trap"): {1},
 }
 # The dwords that hold a size beside other fields, and the size's bits.
-SIZES = {("pm4", "Indirect"): (3, 0xFFFFF), ("pm4", "DmaData"): (6, 0x3FFFFFF)}
+SIZES = {("pm4", "Indirect"): (3, 0xFFFFF), ("pm4", "Dma"): (6, 0x3FFFFFF)}
 START_UP = {"ACQUIRE_VM", "RUNTIME_ENABLE", "CREATE_EVENT", "CREATE_QUEUE"}
 # Whether a program has to sleep depends on the host's timing.
 SOMETIMES = {"WAIT_EVENTS"}

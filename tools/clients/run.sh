@@ -10,7 +10,7 @@ work=$PWD/target/clients
 python=$work/venv/bin/python
 target=${CARGO_TARGET_DIR:-target}
 hip_library=$work/rocm/lib/libamdhip64.so.6
-chips=(gfx1100)
+chips=(gfx1100 gfx1201)
 
 fail() {
   echo "run.sh: $*" >&2
