@@ -3,8 +3,6 @@
 # Usage: check_profiles.sh HCQ, which should be an optimised build.
 set -euo pipefail
 hcq=$1
-log=$(mktemp)
-trap 'rm "$log"' EXIT
 
 gfx11=(
   kernel=latest kernel=6.12 kernel=6.1 small-bar
@@ -18,24 +16,26 @@ others=(
 # In process, a broken rule fails its test. Under `hcq sim` it is only printed. Two switches of
 # plain mode do as tinygrad does, and draw the same warnings.
 conform() {
-  local machine=$1 mode=$2 expected='^$'
+  local machine=$1 mode=$2 expected='^$' log
   shift 2
   [ "$mode" != plain ] || expected='warning (K17|P25):'
-  if HCQ_SIM=$machine HCQ_AMD=$mode "$@" --timeout 60 >"$log" 2>&1 &&
-    ! grep '^hcq sim:' "$log" | grep -qvE "$expected"; then
-    printf '%-40s %-8s %s\n' "$machine" "${mode:-default}" "$(tail -1 "$log")"
+  if log=$(HCQ_SIM=$machine HCQ_AMD=$mode "$@" --timeout 60 2>&1) &&
+    ! grep '^hcq sim:' <<<"$log" | grep -vE "$expected" >/dev/null; then
+    printf '%-40s %-8s %s\n' "$machine" "${mode:-default}" "$(tail -1 <<<"$log")"
   else
     echo "HCQ_SIM=$machine HCQ_AMD=$mode $*" >&2
-    grep -vE '^(pass|skip) ' "$log" >&2
+    grep -vE '^(pass|skip) ' <<<"$log" >&2
     exit 1
   fi
 }
 
+# A shuffled run mostly sleeps, so the two modes run side by side.
 seed=0
 for machine in "${gfx11[@]}" "${others[@]}"; do
-  for mode in "" plain; do
-    conform "$machine,shuffle=$((++seed))" "$mode" "$hcq" conform --device sim:0
-  done
+  seed=$((seed + 2))
+  conform "$machine,shuffle=$((seed - 1))" "" "$hcq" conform --device sim:0 &
+  conform "$machine,shuffle=$seed" plain "$hcq" conform --device sim:0
+  wait $!
 done
 
 # Through real system calls. `cargo test` does that for gfx11.
