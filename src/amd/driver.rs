@@ -123,6 +123,7 @@ impl backend::Driver for Driver {
             is_virtual: node.is_virtual(),
             problem: access::problem(os, node),
             has_compute: node.chip().is_ok_and(|chip| chip.generation.compute.is_some()),
+            is_integrated: node.chip().is_ok_and(|chip| chip.integrated),
             memory_bytes: node.memory_bytes(os),
             bar_bytes: facts::bar_bytes(os, node),
             link: facts::link(os, node),

@@ -84,7 +84,8 @@ impl backend::Word for Word {
     }
 }
 
-/// An SDMA engine may need a timestamp aligned to 32 bytes (S9). The pool's blocks have 64.
+/// The memory of a timestamp. An SDMA engine may need it aligned to 32 bytes (S9), and the pool's
+/// blocks are aligned to 64.
 pub struct Stamp {
     block: Block,
     clock_khz: u32,

@@ -49,7 +49,7 @@ impl<'a> Arg<'a> {
     fn store(&self, bytes: &mut [u8]) {
         match *self {
             Self::Buffer(buffer) => bytes[..8].copy_from_slice(&buffer.address().to_le_bytes()),
-            // The commonest scalar, without a call.
+            // Most scalars have four bytes, and a known length is copied without calling memcpy.
             Self::Bytes(&[a, b, c, d]) => bytes[..4].copy_from_slice(&[a, b, c, d]),
             Self::Bytes(value) => bytes[..value.len()].copy_from_slice(value),
         }

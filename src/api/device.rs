@@ -17,7 +17,7 @@ use crate::api::signal::Signal;
 use crate::api::timeline::Timeline;
 use crate::api::timestamp::Timestamp;
 use crate::backend::submitter::Submitter;
-use crate::backend::{self, Kind};
+use crate::backend::{self, Kind, Listing};
 use crate::error::{Error, Result, refuse};
 use crate::host::fork::ForkGuard;
 use crate::host::unwind::Contained;
@@ -118,11 +118,16 @@ impl Device {
     }
 
     /// Opens the next usable device of the same platform, if there is one.
+    ///
+    /// A device that runs kernels gets only another that does. The small GPU of a desktop processor,
+    /// which may be driving the display, is never taken unasked.
     pub fn next_peer(&self) -> Result<Option<Self>> {
         let listed = self.0.platform.devices()?;
         let later = (1..listed.len()).map(|step| (self.0.index + step) % listed.len());
+        let suits =
+            |gpu: &Listing| gpu.has_compute || !self.info().has_compute && !gpu.is_integrated;
         Ok(later
-            .filter(|&index| listed[index].problem.is_none())
+            .filter(|&index| listed[index].problem.is_none() && suits(&listed[index]))
             .find_map(|index| self.0.platform.open(index).ok()))
     }
 

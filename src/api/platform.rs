@@ -124,8 +124,8 @@ impl Platform {
         0
     }
 
-    /// The first of those reports after the `earlier` ones, unless it is of the `excused` rule or is
-    /// a warning that `switches` ask for.
+    /// The first report that the virtual machine made after its first `earlier` ones. Two kinds do
+    /// not count: those of the rule `excused`, and warnings about what `switches` turn on.
     #[cfg_attr(not(feature = "sim"), expect(unused_variables))]
     pub(crate) fn first_report(
         &self,

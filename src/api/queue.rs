@@ -202,7 +202,7 @@ impl CopyQueue {
 impl<K> Drop for Queue<K> {
     fn drop(&mut self) {
         if !self.device.0.fork_guard.is_same_process() {
-            // The work in flight is the parent's, and its lock may be held.
+            // In a forked child, the work in flight is the parent's, and its lock may be held.
             return std::mem::forget(self.in_flight.clone());
         }
         if let Err(error) = self.synchronize(self.timeout) {

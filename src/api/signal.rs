@@ -65,9 +65,9 @@ impl Signal {
 
     /// Waits until it is at least `value`. What was written before that signal is then visible.
     ///
-    /// A fault of the device that made the signal ends the wait. So does a fault of an AMD device
-    /// that has a list which sets the signal, unless the host has set the signal since. A fault of
-    /// any other device shows in the timeout.
+    /// A fault of the signal's own device ends the wait with that error. So does a fault of another
+    /// AMD device that was to set the signal; [`set`](Self::set) clears that. Any other device's
+    /// fault shows in the timeout.
     pub fn wait(&self, value: u64, timeout: Duration) -> Result<()> {
         self.0.word.wait(narrow(value)?, timeout)?;
         self.value();

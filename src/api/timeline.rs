@@ -1,8 +1,15 @@
 //! A 64-bit count made of 31-bit signals.
 //!
-//! The values are cut into epochs, each with a signal of its own. That signal is 0 until the count
-//! enters the epoch, then the position in it plus one, and `Signal::MAX` once the count has left.
-//! No word is ever lowered or reused, so a wait is right however late it runs.
+//! The engines store and compare only 32 bits. So the count's values are cut into epochs of 2³⁰, and
+//! each epoch has a signal of its own. With epochs of 10, a count of 23 would look like this:
+//!
+//! | epoch | values | its signal |
+//! |---|---|---|
+//! | 1 | 10 to 19 | `Signal::MAX`: the count has left it, so every wait in it passes |
+//! | 2 | 20 to 29 | 4: the count's position in it, plus one |
+//! | 3 | 30 to 39 | 0: the count has not entered it |
+//!
+//! No signal is ever lowered or reused, so a wait is right however late it runs.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -45,8 +52,8 @@ const LEFT: u64 = Signal::MAX;
 /// two queues, or of a queue and [`set`](Self::set): order those with waits.
 ///
 /// If a lower value does land after a higher one, the host still never sees the count fall. But a
-/// wait for the higher value can miss it, unless the host had seen that value before the wait was
-/// recorded or begun.
+/// wait that is already under way can miss the higher value, and then lasts until the count is back
+/// there.
 #[derive(Clone)]
 pub struct Timeline(Arc<Inner>);
 
@@ -55,7 +62,8 @@ struct Inner {
     epochs: Mutex<Epochs>,
     /// The highest value that the host has seen.
     highest: AtomicU64,
-    /// Stands in for every epoch that the count has left.
+    /// Always at `LEFT`. A wait for a value that is long past uses this, since that epoch's own signal
+    /// has been freed.
     past: Signal,
     device: Device,
 }
@@ -69,8 +77,8 @@ struct Epochs {
 pub(crate) type Point = (Signal, u64);
 
 impl Timeline {
-    /// How far beyond a timeline's value at that moment a list may be recorded or patched to
-    /// raise it.
+    /// The largest step that a list can signal. The step counts from the timeline's value when the
+    /// signal is recorded or patched.
     pub const MAX_STEP: u64 = 1 << 30;
 
     pub(crate) fn new(device: &Device, value: u64) -> Result<Self> {
@@ -125,7 +133,8 @@ impl Timeline {
         Ok((self.signal_of(&mut epochs, value / EPOCH)?, position(value)))
     }
 
-    /// What a list stores to signal `value`: its own epoch, then the end of the one before.
+    /// What a list stores to signal `value`: the position in its epoch, and then `LEFT` in the epoch
+    /// before, unless the count has left that already.
     pub(crate) fn points_to_store(&self, value: u64) -> Result<(Point, Option<Point>)> {
         let mut epochs = self.epochs()?;
         let (number, current) = (value / EPOCH, self.see(epochs.value()));

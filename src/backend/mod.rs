@@ -66,6 +66,8 @@ pub struct Listing {
     pub problem: Option<Error>,
     /// Whether hcq launches kernels on this kind of chip.
     pub has_compute: bool,
+    /// Whether it is known to share the host's memory, as the GPU of an APU does.
+    pub is_integrated: bool,
     /// The size of its memory. This and the rest are given as far as the system tells them.
     pub memory_bytes: Option<u64>,
     /// How much of that the PCI BAR covers.

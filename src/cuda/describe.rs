@@ -87,6 +87,7 @@ impl Card {
             is_virtual: false,
             problem,
             has_compute: true,
+            is_integrated: self.attribute(INTEGRATED)? != 0,
             memory_bytes: Some(memory_bytes as u64),
             bar_bytes: largest_bar(&pci_address),
             link: pci::link(&pci_address, |path| std::fs::read_to_string(path).ok()),

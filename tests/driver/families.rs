@@ -194,3 +194,17 @@ fn partitions_have_their_card_s_address_and_their_own_share_of_memory() {
     run(&mut last.copy_queue().unwrap(), &mut list);
     assert_eq!(theirs.to_vec::<u32>().unwrap(), [5]);
 }
+
+#[test]
+fn a_peer_that_only_copies_is_not_taken_unasked() {
+    for (chips, wanted) in [
+        ("gfx1100+gfx1036", None),
+        ("gfx1100+gfx1030", None),
+        ("gfx1030+gfx1036", None),
+        ("gfx1100+gfx1036+gfx1201", Some(2)),
+        ("gfx942+gfx90a", Some(1)),
+    ] {
+        let peer = platform(&format!("chip={chips}"), |_| ()).open(0).unwrap().next_peer().unwrap();
+        assert_eq!(peer.map(|peer| peer.index()), wanted, "{chips}");
+    }
+}

@@ -54,6 +54,13 @@ const fn apu(version: u64, generation: &'static Generation) -> Chip {
     Chip { integrated: true, ..card(version, generation) }
 }
 
+const fn rdna2_apu(version: u64) -> Chip {
+    // Linux works round this only for its own queues (linux sdma_v5_2_ring_begin_use).
+    let caution =
+        "its copy engine can miss a doorbell while the GPU powers down, so a copy may hang";
+    Chip { caution: Some(caution), ..apu(version, &GFX10_3) }
+}
+
 pub static CHIPS: [Chip; 20] = [
     Chip { vgpr_bytes: LARGE_VGPR_FILE, privilege: Privilege::Always, ..card(110_000, &GFX11) },
     Chip { vgpr_bytes: LARGE_VGPR_FILE, privilege: Privilege::Always, ..card(110_001, &GFX11) },
@@ -83,10 +90,10 @@ pub static CHIPS: [Chip; 20] = [
     card(100_300, &GFX10_3),
     card(100_301, &GFX10_3),
     card(100_302, &GFX10_3),
-    apu(100_303, &GFX10_3),
+    rdna2_apu(100_303),
     card(100_304, &GFX10_3),
-    apu(100_305, &GFX10_3),
-    apu(100_306, &GFX10_3),
+    rdna2_apu(100_305),
+    rdna2_apu(100_306),
 ];
 
 impl Chip {

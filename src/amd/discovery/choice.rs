@@ -27,8 +27,8 @@ fn rank(node: &Node) -> Rank {
     }
 }
 
-/// The index of the best GPU, which may be one that cannot be used. A lesser kind of GPU never
-/// stands in unasked for one that this process is only denied.
+/// The index of the best GPU, even if it cannot be opened. A user who is denied the card then gets
+/// that error, and is not silently given an APU.
 pub fn best(os: &dyn Os, topology: &Topology) -> Result<usize> {
     let key = |(_, node): &(usize, &Node)| (rank(node), access::problem(os, node).is_some());
     let best = topology.gpus.iter().enumerate().min_by_key(key);

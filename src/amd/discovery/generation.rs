@@ -38,7 +38,8 @@ pub struct Compute {
     pub orders_uncached_accesses: bool,
     /// Whether a queue that is swapped out can miss its doorbell, and so never run again (N13).
     pub may_lose_doorbells: bool,
-    /// The oldest release of each series of Linux that drives it right. Later series all do.
+    /// The first release with a needed fix, in each series of Linux that once lacked it. For example,
+    /// `[6, 12, 21]` means that 6.12.20 is too old.
     pub oldest_linux: &'static [[u32; 3]],
 }
 
@@ -88,7 +89,7 @@ pub static GFX12: Generation = Generation {
         oldest_linux: &[[6, 12, 21], [6, 13, 9]],
         ..GFX11_COMPUTE
     }),
-    // Every fence goes to host memory, which this engine wants to be told (N10).
+    // Every fence goes to host memory, and RDNA4's fence packet has a bit that says so (N10).
     sdma: Sdma { fence: FenceFlags::UNCACHED.union(FenceFlags::SYSTEM), ..SDMA_6 },
 };
 

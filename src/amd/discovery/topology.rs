@@ -58,9 +58,15 @@ impl Topology {
                 Err(errno) => return Err(failure("read", format!("{NODES}/{number}"), errno)),
             }
         }
-        let gpus = visibility.select(&all);
+        // ROCr does not count a GPU whose render node a container lacks, and the indices in the
+        // variables are ROCr's (libhsakmt topology_sysfs_check_node_supported).
+        let selection = visibility.describe();
+        let is_counted = |node: &&Node| {
+            selection.is_none() || os.group_of(node.render_node().as_ref()) != Err(Errno::ENOENT)
+        };
+        let gpus = visibility.select(&all.iter().filter(is_counted).cloned().collect::<Vec<_>>());
         all.retain(|node| gpus.iter().all(|chosen| chosen.gpu_id != node.gpu_id));
-        Ok(Self { gpus, excluded: all, selection: visibility.describe(), hidden })
+        Ok(Self { gpus, excluded: all, selection, hidden })
     }
 
     /// The AMD GPUs on the PCI bus that KFD lacks.

@@ -18,7 +18,7 @@ use crate::error::Result;
 const OLDEST_TRIED: usize = 4;
 /// A list keeps this much in buffers even if it does not need them all.
 const KEPT_BYTES: usize = 16 << 20;
-/// Beyond that, it keeps as many as it needed at once in about this many submissions.
+/// A list frees its other buffers once about this many submissions in a row have not needed them.
 const SUBMISSIONS_REMEMBERED: usize = 256;
 
 /// Which state of a list a buffer holds.
@@ -59,8 +59,9 @@ impl CommandBuffer {
 pub struct CommandBuffers {
     /// From the oldest to the most recently written.
     all: VecDeque<CommandBuffer>,
-    /// How many buffers were taken since the last trim, and the most that were busy at such a time.
+    /// How often a buffer was taken since the last trim.
     taken: usize,
+    /// The most buffers that were in flight at once since the last trim.
     most_busy: usize,
 }
 
@@ -94,7 +95,7 @@ impl CommandBuffers {
         }
         // It gets room to grow, since a list that is recorded again and again varies in length.
         let block = gpu
-            .control
+            .commands
             .take(len.next_power_of_two())
             .map_err(|error| error.asked_for(len).needed_for("a list's commands"))?;
         let (len, hold) = (block.len, Arc::new(CommandMemory::new(block)));

@@ -27,9 +27,10 @@ use crate::error::Result;
 
 /// A list up to this long is copied into the ring, which saves the engine a fetch over PCIe.
 const MAX_INLINE_WORDS: usize = 256;
-/// The same for the packets that upload its arguments.
+/// The packets that upload a list's arguments go in the ring too, up to this length.
 const MAX_INLINE_UPLOAD_WORDS: usize = 128;
-/// A whole number of those packets, which also keeps the next indirect buffer aligned.
+/// A longer upload is cut into indirect buffers of this length, which cuts no packet and keeps each
+/// buffer aligned.
 const UPLOAD_PIECE_WORDS: usize = pm4::DMA_WORDS << 16;
 const INDIRECT_ALIGNMENT: usize = 256;
 /// Up to this many launches read their arguments from host memory, because an upload would take
@@ -48,7 +49,8 @@ pub struct ComputeEncoder {
     buffers: CommandBuffers,
     /// The packets that call the newest buffer's copy of the words.
     calls: Vec<u32>,
-    /// Whether a long list reads its arguments from VRAM. On an APU that is no nearer.
+    /// Whether a long list reads its arguments from VRAM. An APU would gain nothing, since its
+    /// VRAM is host memory.
     may_use_vram: bool,
 }
 
@@ -71,7 +73,7 @@ impl ComputeEncoder {
         (self.list.state.dispatches > 0).then_some(self.list.state.scratch_bytes)
     }
 
-    /// Tells it where the queue's scratch is. Only a list that sends every register with each launch
+    /// Gives the list the queue's scratch. Only a list that sends every register with each launch
     /// depends on that.
     #[inline]
     pub fn use_scratch(&mut self, scratch: ScratchRegisters) {
@@ -115,7 +117,7 @@ impl ComputeEncoder {
         }
     }
 
-    /// What goes in the ring after those.
+    /// The list's words for the ring: all of them, or the packets that call them.
     pub fn ring_words(&self) -> &[u32] {
         if self.is_inline() { &self.list.words } else { &self.calls }
     }
@@ -202,8 +204,8 @@ impl ComputeEncoder {
         // child.
         let bytes = unsafe { host.bytes_mut() };
 
-        // An inline list's words must all point into this buffer, whichever they pointed into
-        // before.
+        // An inline list has just one copy of its words, which may still point into another buffer.
+        // So all of its launches are bound again.
         if is_inline || is_new_layout {
             for index in 0..self.list.placed.len() {
                 bind(&mut self.list, recording, index, bytes, arguments);
@@ -271,8 +273,8 @@ fn call(words: &[u32], address: u64, piece_words: usize, calls: &mut Vec<u32>) {
     }
 }
 
-/// If a command is a launch, writes its arguments to `buffer`, and points its registers to where
-/// the kernel will find them. That is the same offset from `base`.
+/// If a command is a launch, writes its arguments to `buffer` and points its registers to them.
+/// `base` is the GPU address of `buffer`, or of its copy in VRAM.
 #[inline]
 fn bind(list: &mut Pm4Words, recording: &Recording, index: usize, buffer: &mut [u8], base: u64) {
     let Command::Dispatch(dispatch) = &recording.commands[index] else { return };

@@ -16,7 +16,7 @@ pub struct CopyEncoder {
     words: Vec<u32>,
     /// The cache operations before a run of transfers, if any are sent (S11).
     before_transfers: Option<Caches>,
-    /// What then ends the run: it lets the transfers finish, and writes the caches back.
+    /// The packets after a run of transfers. They wait for those, and write the caches back.
     after_transfers: Option<[u32; 6]>,
     /// Where each command's own packets are, without those that order it after the others.
     placed: Vec<Range<usize>>,
@@ -24,7 +24,7 @@ pub struct CopyEncoder {
     breaks: Vec<usize>,
     /// The number of copies and fills.
     transfers: usize,
-    /// Whether the last command was one.
+    /// Whether the last command was a copy or a fill.
     transferring: bool,
     overlap: Overlap,
     flush_hdp: bool,

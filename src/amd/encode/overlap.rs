@@ -10,8 +10,8 @@ use crate::backend::recording::Command;
 
 /// A set that has this many ranges is taken to overlap with anything, which bounds its cost.
 const MOST_RANGES: usize = 1024;
-/// Stands for all imported memory, whose addresses do not tell whether two ranges are the same
-/// pages. No buffer lies at address 0.
+/// The same pages can be imported twice, at two GPU addresses. So all imported memory counts as this
+/// one range, where no buffer lies.
 const IMPORTED: Range<u64> = 0..1;
 
 /// What the transfers since the engine was last drained read and write.

@@ -19,14 +19,15 @@ use crate::backend::switches::Switches;
 
 /// A long list is cut into indirect buffers of this length, which keeps each aligned (P22).
 pub const PIECE_WORDS: usize = pm4::MAX_INDIRECT_WORDS.next_power_of_two() / 2;
-/// No one command becomes this many words.
+/// An upper bound on the words of one command.
 const COMMAND_WORDS: usize = 512;
 
 pub struct Pm4Words {
     pub compute: &'static Compute,
     switches: Switches,
-    /// The queue's scratch, if each launch sends all registers.
-    scratch: Option<ScratchRegisters>,
+    /// `Some` under the switch `all-registers`, where each launch sends the queue's scratch registers
+    /// along with all the others.
+    resent_scratch: Option<ScratchRegisters>,
     pub words: Vec<u32>,
     /// One for each command.
     pub placed: Vec<Placed>,
@@ -77,9 +78,9 @@ pub fn kernel_of<'a>(recording: &'a Recording, dispatch: &Dispatch) -> &'a Kerne
 
 impl Pm4Words {
     pub fn new(compute: &'static Compute, switches: Switches) -> Self {
-        let scratch = switches.contains(Switches::ALL_REGISTERS).then(Default::default);
+        let resent_scratch = switches.contains(Switches::ALL_REGISTERS).then(Default::default);
         let (words, placed, state) = Default::default();
-        Self { compute, switches, scratch, words, placed, state }
+        Self { compute, switches, resent_scratch, words, placed, state }
     }
 
     pub fn clear(&mut self) {
@@ -91,7 +92,9 @@ impl Pm4Words {
     /// Returns whether the words name another scratch, and so must be encoded afresh.
     #[inline]
     pub fn set_scratch(&mut self, scratch: ScratchRegisters) -> bool {
-        self.scratch.as_mut().is_some_and(|named| std::mem::replace(named, scratch) != scratch)
+        self.resent_scratch
+            .as_mut()
+            .is_some_and(|named| std::mem::replace(named, scratch) != scratch)
     }
 
     #[inline]
@@ -205,7 +208,7 @@ impl Pm4Words {
     #[inline]
     fn dispatch(&mut self, recording: &Recording, dispatch: &Dispatch) -> Placed {
         let kernel = kernel_of(recording, dispatch);
-        match self.scratch {
+        match self.resent_scratch {
             None => self.order_after_earlier_work(dispatch.independent),
             Some(scratch) => self.start_from_nothing(scratch),
         }
@@ -229,7 +232,7 @@ impl Pm4Words {
         }
         let user_data = self.words.len() - values.len()..self.words.len();
         self.words.extend_from_slice(&pm4::dispatch(dispatch.grid.groups, kernel.is_wave32()));
-        if self.scratch.is_some() {
+        if self.resent_scratch.is_some() {
             self.words.extend_from_slice(&pm4::partial_flush());
         }
 

@@ -13,12 +13,12 @@ use crate::backend::Fence;
 /// Two ranges that are closer than this go in one packet, since a packet costs more than the gap.
 const LEAST_GAP: usize = 1024;
 
-/// How far one command buffer's arguments in VRAM are behind those in host memory.
+/// Tracks whether the copy in VRAM of one command buffer's arguments is up to date.
 #[derive(Default)]
 pub struct Upload {
-    /// The bytes that no submission has yet been told to copy.
+    /// The ranges that must still be copied to VRAM.
     stale: Vec<Range<usize>>,
-    /// The queue that was last told to copy some, and the number of that submission. It is kept
+    /// The queue that makes the last copy, and the number of that submission. It is kept
     /// until the submission is seen to have finished.
     pending: Option<(Weak<dyn Fence>, u64)>,
 }

@@ -40,14 +40,16 @@ pub struct Gpu {
     pub monitor: Arc<Monitor>,
     pub health: Arc<Health>,
     pub vram: Arc<Pool>,
-    /// Where users' host buffers go, and how their imports are cached.
+    /// The heap of users' host buffers. Imported memory is cached as this heap is.
     pub host_heap: Heap,
     pub pinned: Arc<Pool>,
     /// VRAM for kernel arguments. It is apart from users' data, which may be shared with peers.
     pub arguments: Arc<Pool>,
-    /// Host memory for signals and command buffers. It is mapped on every GPU, and kept apart from
-    /// users' data.
+    /// Host memory for signals and timestamps. It is mapped on every GPU, and kept apart from users'
+    /// data.
     pub control: Arc<Pool>,
+    /// Host memory for command buffers.
+    pub commands: Arc<Pool>,
     pub indirect_buffers: IndirectBuffers,
     /// Mapped when the first queue is created, since only a queue tells where they are (Q13).
     pub doorbells: Mutex<Option<Arc<Doorbells>>>,
@@ -61,7 +63,7 @@ pub struct Gpu {
 
 /// What a GPU has in common with the others of the process.
 pub struct Neighbours {
-    /// Those of all acquired GPUs, its own included.
+    /// The ids of all acquired GPUs, its own included.
     pub gpu_ids: Vec<u32>,
     pub host_heap: Heap,
     pub monitor: Arc<Monitor>,
@@ -130,6 +132,7 @@ impl Gpu {
             host_heap,
             pinned: Pool::new(&vm, host_heap, &[vm.gpu_id]),
             arguments: Pool::new(&vm, Heap::Vram, &[vm.gpu_id]),
+            commands: Pool::new(&vm, Heap::Gtt, &[vm.gpu_id]),
             control: Pool::new(&vm, Heap::Gtt, &gpu_ids),
             indirect_buffers: IndirectBuffers::default(),
             doorbells: Mutex::default(),

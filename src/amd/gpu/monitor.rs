@@ -65,7 +65,10 @@ impl Health {
             // Linux resets a GPU whose faulting queue does not come off, and may tell of the reset
             // first. The fault is the cause, and the more useful fact (E14).
             let fault = match (fault, &page_fault) {
-                (Fault::Reset { .. }, Some(cause)) => cause.as_fault(),
+                (reset @ Fault::Reset { .. }, Some(cause)) => {
+                    log!(error, "{} had a page fault, and then {reset}", self.name);
+                    cause.as_fault()
+                }
                 (fault, _) => fault,
             };
             log!(error, "{} has stopped: {fault}", self.name);

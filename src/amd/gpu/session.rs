@@ -87,8 +87,10 @@ impl Session {
         };
         // Mode 0 turns the reports off, so it is never sent once they are on.
         if self.runtime_mode < Some(mode) {
-            self.runtime_mode = Some(mode);
-            enable_runtime(&kfd, topology, &gpu_ids, mode);
+            match enable_runtime(&kfd, topology, &gpu_ids, mode) {
+                Ok(()) => self.runtime_mode = Some(mode),
+                Err(error) => log!(warn, "queue errors will show as timeouts: {error}"),
+            }
         }
 
         if let Some(gpu) = self.gpus.get(&wanted.gpu_id) {
@@ -109,13 +111,13 @@ impl Session {
         name: impl Fn(usize) -> String,
     ) -> Result<()> {
         // Going on without a GPU loses it for the rest of the process. That is right only if it is
-        // not the one that was asked for, and if its trouble would not pass.
+        // not the one that was asked for, and if the error is permanent.
         let mut leave_out = |node: &Node, error: Error| {
-            let may_pass = matches!(
+            let is_temporary = matches!(
                 errno_of(&error),
                 Some(Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM | Errno::EINTR | Errno::EAGAIN)
             );
-            if may_pass || node.gpu_id == wanted.gpu_id {
+            if is_temporary || node.gpu_id == wanted.gpu_id {
                 return Err(error);
             }
             self.refusals.insert(node.gpu_id, error);
@@ -200,7 +202,7 @@ fn expect_small_pages() -> Result<()> {
 /// The call commands the scheduler of every GPU, even of one that is suspended or that belongs to
 /// another job. So it is made only if each such GPU is one of `acquired`, which mapping the event
 /// page has woken.
-fn enable_runtime(kfd: &Kfd, topology: &Topology, acquired: &[u32], mode_mask: u32) {
+fn enable_runtime(kfd: &Kfd, topology: &Topology, acquired: &[u32], mode_mask: u32) -> Result<()> {
     let can_take_it = |node: &Node| {
         let capabilities = node.optional("capability").unwrap_or(0);
         let has_mes = node.optional("gfx_target_version") >= Some(FIRST_WITH_MES);
@@ -209,8 +211,8 @@ fn enable_runtime(kfd: &Kfd, topology: &Topology, acquired: &[u32], mode_mask: u
     };
     if kfd.minor_version >= since::RUNTIME_ENABLE
         && topology.gpus.iter().chain(&topology.excluded).all(can_take_it)
-        && let Err(error) = kfd.call(uapi::RuntimeEnable { mode_mask, ..Default::default() })
     {
-        log!(warn, "queue errors will show as timeouts: {error}");
+        kfd.call(uapi::RuntimeEnable { mode_mask, ..Default::default() })?;
     }
+    Ok(())
 }

@@ -39,7 +39,7 @@ impl IndirectBuffers {
         let mut known = lock(&self.0);
         if known.len() == known.capacity() {
             known.retain(|memory| memory.strong_count() > 0);
-            // Room for as many again keeps the cost of sweeping constant for each addition.
+            // Doubling the capacity makes these sweeps rare, so that adding stays cheap.
             let live = known.len();
             known.reserve(live);
         }

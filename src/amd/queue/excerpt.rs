@@ -10,7 +10,8 @@ use crate::error::Packet;
 /// packet that it is stuck on (Q18).
 const PACKETS_BEHIND: usize = 12;
 const PACKETS_AHEAD: usize = 6;
-/// The words that are read: enough for those packets and, as a rule, the end of an earlier list.
+/// How many words are read on each side of the pointer. Those behind it usually include an earlier
+/// list's fence, from which decoding can start.
 const WORDS_BEHIND: u64 = 4096;
 const WORDS_AHEAD: u64 = 256;
 /// The words shown of an indirect buffer. Nothing tells how far into it the engine is, so they are
@@ -57,7 +58,7 @@ pub fn around(
         let at = (packet.offset / 4 - first) as usize;
         let (address, len) = pm4::callee(&words[at..]).filter(|_| format == RingFormat::Pm4)?;
         let next_fence = &words[at + first_fence(format, fence, &words[at..])?..];
-        // The cache actions, in the second word, vary.
+        // The second word is left out of the comparison, since its cache operations depend on the list.
         next_fence[2..].starts_with(&ending[2..]).then_some((place, packet.offset, address, len))
     });
     if let Some((place, offset, address, len)) = call {

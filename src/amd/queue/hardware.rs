@@ -60,7 +60,7 @@ enum Role {
 impl HardwareQueue {
     pub fn new(gpu: &Arc<Gpu>, kind: Kind, ring_bytes: usize, engine: Option<u32>) -> Result<Self> {
         gpu.health.check()?;
-        // A queue that may be given any copy must not land on an engine that works one way only.
+        // A queue that may be given any copy must stay off a gfx90a's engine 0, which only uploads.
         let sdma = &gpu.chip.generation.sdma;
         let two_way = || gpu.links.engines_for_host(sdma, false).first().copied();
         let engine = engine.or_else(|| sdma.upload_engine_is_one_way.then(two_way).flatten());
@@ -190,7 +190,7 @@ impl HardwareQueue {
         }
     }
 
-    /// A queue whose share of the engine is 0 is taken off it, and its running waves are saved (Q24).
+    /// A `queue_percentage` of 0 takes the queue off its engine, and saves its running waves (Q24).
     pub fn set_scheduled(&self, scheduled: bool) -> Result<()> {
         let request = uapi::UpdateQueue {
             ring_base_address: self.ring().address(),

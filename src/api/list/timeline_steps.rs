@@ -47,7 +47,7 @@ impl TimelineSteps {
 #[derive(Default)]
 pub(crate) struct PendingSteps {
     submitted: Vec<Pending>,
-    /// The same as it will be if the list that was last checked goes in.
+    /// What `submitted` becomes once the list that was last checked has been submitted.
     checked: Vec<Pending>,
 }
 
