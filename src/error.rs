@@ -106,7 +106,7 @@ pub enum Error {
     #[error("{0}")]
     Timeout(Box<Timeout>),
     /// The GPU has stopped for the rest of this process.
-    #[error("{device} has stopped: {fault}{}", engine_of(page_fault))]
+    #[error("{device} has stopped: {fault}{}", circumstances(page_fault, context))]
     #[non_exhaustive]
     Fault {
         /// The name of the device.
@@ -115,6 +115,9 @@ pub enum Error {
         fault: Fault,
         /// The last page fault that Linux has on record for this process on an AMD GPU.
         page_fault: Option<PageFault>,
+        /// The labelled buffer at the faulting address, and the work that was unfinished, as far as
+        /// they are known, in words that may change.
+        context: Option<String>,
     },
     /// Only part of a list reached this queue, so it takes no more work.
     #[error("the queue holds half a list and takes no more work: {0}")]
@@ -131,7 +134,62 @@ pub enum Error {
     Checkpoint(Arc<crate::checkpoint::Error>),
 }
 
+/// Which kind of failure an [`Error`] is, without its details.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// [`Error::Invalid`].
+    Invalid,
+    /// [`Error::Unavailable`] and [`Error::NoUsableGpu`].
+    Unavailable,
+    /// [`Error::Unsupported`].
+    Unsupported,
+    /// [`Error::OutOfMemory`].
+    OutOfMemory,
+    /// [`Error::NotFound`].
+    NotFound,
+    /// [`Error::OutOfQueues`].
+    OutOfQueues,
+    /// [`Error::System`] and [`Error::Cuda`].
+    System,
+    /// [`Error::Read`].
+    Read,
+    /// [`Error::Timeout`].
+    Timeout,
+    /// [`Error::Fault`].
+    Fault,
+    /// [`Error::QueueFailed`].
+    QueueFailed,
+    /// [`Error::Forked`].
+    Forked,
+    /// [`Error::CodeObject`].
+    CodeObject,
+    /// A checkpoint was refused, or could not be read.
+    Checkpoint,
+}
+
 impl Error {
+    /// Which kind of failure it is.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Invalid(_) => ErrorKind::Invalid,
+            Self::Unavailable { .. } | Self::NoUsableGpu(_) => ErrorKind::Unavailable,
+            Self::Unsupported(_) => ErrorKind::Unsupported,
+            Self::OutOfMemory { .. } => ErrorKind::OutOfMemory,
+            Self::NotFound { .. } => ErrorKind::NotFound,
+            Self::OutOfQueues(_) => ErrorKind::OutOfQueues,
+            Self::System { .. } | Self::Cuda { .. } => ErrorKind::System,
+            Self::Read { .. } => ErrorKind::Read,
+            Self::Timeout(_) => ErrorKind::Timeout,
+            Self::Fault { .. } => ErrorKind::Fault,
+            Self::QueueFailed(_) => ErrorKind::QueueFailed,
+            Self::Forked => ErrorKind::Forked,
+            Self::CodeObject(_) => ErrorKind::CodeObject,
+            #[cfg(feature = "checkpoint")]
+            Self::Checkpoint(_) => ErrorKind::Checkpoint,
+        }
+    }
+
     /// Whether work missed its deadline or stopped its device. On a real GPU, more work after such
     /// an error can end in a reset.
     pub fn is_hang_or_fault(&self) -> bool {
@@ -165,7 +223,7 @@ impl Error {
     pub(crate) fn unimportable(pages: std::ptr::NonNull<[u8]>) -> Self {
         Self::Invalid(format!(
             "cannot import the {} bytes at {:#x}: they must be ordinary memory that is mapped for \
-             both reading and writing",
+             both reading and writing (`import_read_only` takes memory that is not writable)",
             pages.len(),
             pages.addr()
         ))
@@ -190,8 +248,9 @@ fn limit_behind(errno: i32) -> &'static str {
     }
 }
 
-fn engine_of(page_fault: &Option<PageFault>) -> String {
-    page_fault.as_ref().map(|fault| format!(", by {}", fault.engine)).unwrap_or_default()
+fn circumstances(page_fault: &Option<PageFault>, context: &Option<String>) -> String {
+    let engine = page_fault.iter().map(|fault| format!(", by {}", fault.engine));
+    engine.chain(context.iter().map(|context| format!("; {context}"))).collect()
 }
 
 impl From<code_object::Error> for Error {
@@ -321,6 +380,8 @@ pub struct Timeout {
     /// A page fault that Linux has on record for the AMD GPU that was waited for, or for one with a
     /// busy queue. It is the likely cause.
     pub page_fault: Option<PageFault>,
+    /// The label of the signal or timeline that was waited for, if it has one.
+    pub label: Option<String>,
 }
 
 /// What a wait was for.
@@ -358,8 +419,10 @@ pub struct QueueState {
     /// The fault that stopped its device.
     pub fault: Option<Fault>,
     /// The packets of an AMD queue's ring around the read pointer, in order. The engine may be
-    /// stuck on one that it has already read.
+    /// stuck on one that it has already read. A wait with no time, which is a mere poll, has none.
     pub packets: Vec<Packet>,
+    /// Its oldest unfinished list, by its first kernel and label, in words that may change.
+    pub work: Option<String>,
 }
 
 /// A packet in a queue's ring.
@@ -378,7 +441,11 @@ impl fmt::Display for Timeout {
         write!(f, "timed out after {:?} waiting for ", self.after)?;
         match self.awaited {
             Awaited::Value { wanted, current } => {
-                write!(f, "a signal to reach {wanted}; it is at {current}")?;
+                match &self.label {
+                    Some(label) => write!(f, "the signal {label:?}")?,
+                    None => write!(f, "a signal")?,
+                }
+                write!(f, " to reach {wanted}; it is at {current}")?;
             }
             Awaited::RingSpace => write!(f, "room in a queue's ring")?,
             Awaited::Idle => write!(f, "a queue to finish")?,
@@ -400,6 +467,9 @@ impl fmt::Display for QueueState {
             "{} has finished {} of {} lists (read pointer {:#x}, write pointer {:#x})",
             self.name, self.completed, self.submitted, self.read_pointer, self.write_pointer
         )?;
+        if let Some(work) = &self.work {
+            write!(f, ", is on {work}")?;
+        }
         match &self.fault {
             Some(fault) => write!(f, " and its device has stopped: {fault}"),
             None => Ok(()),

@@ -27,6 +27,15 @@ pub struct DeviceInfo {
     pub resident_compute_queues: Option<u32>,
     /// The number of compute units.
     pub compute_units: u32,
+    /// The work-items of a wave, or of a warp on NVIDIA. An AMD kernel can be built for 64 instead.
+    pub wave_size: u32,
+    /// The most LDS, or shared memory, that a group can have. This and the next two are 0 on a device
+    /// without compute.
+    pub max_lds_bytes: u32,
+    /// The most work-items of a group. A kernel may allow fewer.
+    pub max_group_size: u32,
+    /// The most groups along each axis.
+    pub max_groups: [u32; 3],
     /// The highest clock rate of the compute units.
     pub max_clock_mhz: u32,
     /// The size of device memory.
@@ -110,6 +119,19 @@ impl Link {
         let payload = if self.gigatransfers < 8.0 { 0.8 } else { 128.0 / 130.0 };
         self.gigatransfers * payload * f64::from(self.lanes) / 8.0
     }
+}
+
+/// Which queue's work a GPU starts first when several have some. It interrupts no running kernel.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Priority {
+    /// On CUDA this is the same as `Normal`, which is its lowest.
+    Low,
+    /// That of other programs' queues.
+    #[default]
+    Normal,
+    /// For work whose latency matters.
+    High,
 }
 
 /// Where a buffer lives.

@@ -35,8 +35,8 @@
 //!   is visible after a wait for it. The driver does the cache operations for both.
 //! - **Lifetimes.** A list keeps alive what it names, and a queue keeps a submitted list's contents
 //!   until they have run. Anything can be dropped, patched or recorded again at any time.
-//! - **Safety.** Only launching or re-aiming a kernel, raw packets and importing memory are
-//!   `unsafe`. No reference to memory that a GPU can write is ever handed out.
+//! - **Safety.** Only launching or re-aiming a kernel, raw packets, and taking in foreign
+//!   memory or streams are `unsafe`. No reference to memory that a GPU can write is ever handed out.
 //! - **Deadlines.** Every wait has one, but for those inside NVIDIA's driver. A timeout tells the
 //!   state of the queues and frees nothing. A fault is a typed error, and is final for that device
 //!   in that process.
@@ -75,23 +75,27 @@ pub mod profile;
 pub mod sim;
 mod staging;
 
-pub use api::args::{Arg, Args, AsArg};
+pub use api::args::{Arg, Args, AsArg, Packed};
 pub use api::buffer::Buffer;
 pub use api::device::{Device, Route};
 pub use api::list::{
     ComputeEngine, ComputeList, CopyEngine, CopyList, CopySlot, ExecSlot, FillSlot, List,
-    SignalRef, SignalSlot, TimestampSlot, WaitSlot,
+    SignalRef, SignalSlot, TimestampSlot, UpdateSlot, WaitSlot,
 };
 pub use api::platform::Platform;
 pub use api::program::{Kernel, Program};
-pub use api::queue::{ComputeQueue, CopyQueue, Queue, QueueOptions};
+pub use api::queue::{ComputeQueue, CopyQueue, Queue, QueueOptions, Readback};
 pub use api::signal::Signal;
+pub use api::ticket::{Reached, Ticket};
 pub use api::timeline::Timeline;
 pub use api::timestamp::Timestamp;
 pub use backend::Listing;
 pub use backend::grid::Grid;
+pub use backend::recording::Parameter;
 /// Its traits say which types a [`Buffer`] can hold, and an [`Arg`] can be.
 pub use bytemuck;
-pub use error::{Awaited, Error, Fault, Obstacle, Packet, PageFault, QueueState, Result, Timeout};
-pub use info::{Attribute, DeviceInfo, Link, Memory, UnlistedGpu, Vendor};
+pub use error::{
+    Awaited, Error, ErrorKind, Fault, Obstacle, Packet, PageFault, QueueState, Result, Timeout,
+};
+pub use info::{Attribute, DeviceInfo, Link, Memory, Priority, UnlistedGpu, Vendor};
 pub use staging::LoadReport;

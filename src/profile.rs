@@ -54,7 +54,7 @@ pub struct Profile {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Event {
-    /// The kernel's name, `copy` or `fill`.
+    /// The command's [label](crate::List::label), or else the kernel's name, `copy` or `fill`.
     pub name: String,
     /// The name of the device.
     pub device: String,
@@ -67,7 +67,7 @@ pub struct Event {
     pub start_ns: u64,
     /// When this had too.
     pub end_ns: u64,
-    /// What a copy or a fill wrote.
+    /// What a copy or a fill on a copy queue wrote.
     pub bytes: Option<u64>,
 }
 

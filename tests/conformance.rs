@@ -47,7 +47,9 @@ const COMPUTE: &str = "
     load_while_waiting chain_of_4_queues_in_reverse chain_of_32_queues_in_reverse
     wait_behind_long_kernel host_to_compute copy_to_compute compute_to_host compute_to_copy
     compute_to_compute peer_copy_to_kernel peer_kernel registers_persist_for_each_queue
-    preempted_chain_resumes bad_address_faults trap_never_signals endless_kernel_times_out";
+    preempted_chain_resumes bad_address_faults trap_never_signals endless_kernel_times_out
+    compute_copy_any_alignment transfers_among_launches patch_one_argument packed_arguments
+    kernel_facts";
 
 /// The tests that must be skipped on a machine; no other may be.
 fn skips(spec: &str) -> Vec<&'static str> {

@@ -170,6 +170,59 @@ fn patching_and_submitting_a_copy_is_free(rig: &Rig) {
     });
 }
 
+fn submitting_with_tickets_is_free(rig: &Rig) {
+    let (launcher, steps) = (Launcher::new(rig), rig.gpu.timeline(0).unwrap());
+    let mut list = rig.gpu.compute_list();
+    launcher.record(&mut list, 0);
+    assert_free(rig, rig.gpu.compute_queue().unwrap(), |queue, number| {
+        queue.submit_with(&mut list, &[steps.at(number - 1)], &[steps.at(number)]).unwrap();
+    });
+    assert_eq!(steps.value(), 300);
+}
+
+/// Its command buffers are more than a list keeps when it does not need them.
+fn swapping_a_buffer_of_a_very_long_list_is_free_at_any_depth(rig: &Rig) {
+    let (launcher, mut list) = (Launcher::new(rig), rig.gpu.compute_list());
+    // SAFETY: nothing runs.
+    let mut launch =
+        || unsafe { list.exec_independent(&launcher.kernel, Grid::linear(0, 1), launcher.args(0)) };
+    let slots: Vec<_> = (0..6000).map(|_| launch().unwrap()).collect();
+    let (mut queue, mut turn) = (rig.gpu.compute_queue().unwrap(), 0);
+    let others = [0, 1].map(|_| rig.gpu.alloc(4, Memory::Device).unwrap());
+    let mut burst = |queue: &mut Queue<_>| {
+        for _ in 0..7 {
+            turn += 1;
+            // SAFETY: nothing runs.
+            unsafe { list.patch_arg(slots[5000], 0, &others[turn % 2]) }.unwrap();
+            queue.submit(&mut list).unwrap();
+        }
+    };
+    for round in 0..4 {
+        let (hold, copied) = (rig.machine.hold_engines(), rig.machine.counters().cp_dma_bytes);
+        if round < 3 {
+            burst(&mut queue)
+        } else {
+            assert_eq!(cost(rig, || burst(&mut queue)), Cost::default())
+        }
+        drop(hold);
+        queue.synchronize(PATIENCE).unwrap();
+        assert!(round == 0 || rig.machine.counters().cp_dma_bytes - copied == 7 * 320);
+    }
+}
+
+fn allocating_and_dropping_calls_no_driver(rig: &Rig) {
+    let each_size = || {
+        for (power, memory) in
+            (8..=26).flat_map(|power| [(power, Memory::Device), (power, Memory::Host)])
+        {
+            rig.gpu.alloc(1 << power, memory).unwrap();
+        }
+    };
+    each_size();
+    let found = cost(rig, each_size);
+    assert_eq!((found.kernel_calls, found.system_call), (0, false));
+}
+
 fn a_repeated_dispatch_is_19_dwords_with_its_barrier(rig: &Rig) {
     let (launcher, mut queue) = (Launcher::new(rig), rig.gpu.compute_queue().unwrap());
     let mut dwords = |launches| {
@@ -219,6 +272,9 @@ fn main() {
         recording_afresh_and_submitting_is_free,
         patching_and_submitting_a_long_list_is_free,
         patching_and_submitting_a_copy_is_free,
+        submitting_with_tickets_is_free,
+        swapping_a_buffer_of_a_very_long_list_is_free_at_any_depth,
+        allocating_and_dropping_calls_no_driver,
         a_repeated_dispatch_is_19_dwords_with_its_barrier,
         a_long_list_goes_through_an_indirect_buffer,
         small_allocations_come_from_pools,

@@ -9,14 +9,16 @@ use super::encode::compute::ComputeEncoder;
 use super::encode::copy::CopyEncoder;
 use super::gpu::Gpu;
 use super::kfd::uapi;
+use super::memory::address_range::PAGE;
 use super::memory::bo::Bo;
+use super::memory::pool::{self, Block};
 use super::program::Program;
 use super::queue::Queue;
 use super::signal::{Stamp, Word};
 use crate::backend::recording::{Command, Recording};
 use crate::backend::switches::Switches;
-use crate::backend::{self, Hold, Kind, Route, Upload};
-use crate::error::Result;
+use crate::backend::{self, Hold, Kind, QueueSpec, Route, Upload};
+use crate::error::{Error, Result};
 use crate::info::{DeviceInfo, Memory};
 
 /// The API promises this alignment. The pool aligns each block to its size, so none is smaller.
@@ -58,13 +60,28 @@ impl backend::Device for Device {
         Ok(Arc::new(Allocation { block, gpu: self.gpu.clone() }))
     }
 
+    fn largest_pooled(&self) -> Option<usize> {
+        Some(pool::LARGEST)
+    }
+
+    fn trim(&self) {
+        self.gpu.trim();
+    }
+
     unsafe fn import(
         &self,
-        pages: NonNull<[u8]>,
+        bytes: NonNull<[u8]>,
+        writable: bool,
         owner: Box<dyn Send + Sync>,
     ) -> Result<Arc<dyn backend::Allocation>> {
+        if !writable {
+            // Linux asks for write access to the pages, whatever the buffer's flags say (K35).
+            return Err(Error::Unsupported("KFD pins only writable memory".into()));
+        }
         // SAFETY: the contract is the same.
-        let block = unsafe { Bo::import(&self.gpu.vm, self.gpu.host_heap, pages, owner) }?.into();
+        let mut block: Block =
+            unsafe { Bo::import(&self.gpu.vm, self.gpu.host_heap, bytes, owner) }?.into();
+        (block.offset, block.len) = (bytes.addr().get() % PAGE, bytes.len());
         Ok(Arc::new(Allocation { block, gpu: self.gpu.clone() }))
     }
 
@@ -101,13 +118,8 @@ impl backend::Device for Device {
         }
     }
 
-    fn queue(
-        &self,
-        kind: Kind,
-        ring_bytes: usize,
-        engine: Option<u32>,
-    ) -> Result<Box<dyn backend::Queue>> {
-        Ok(Box::new(Queue::new(&self.gpu, kind, ring_bytes, engine)?))
+    fn queue(&self, spec: QueueSpec) -> Result<Box<dyn backend::Queue>> {
+        Ok(Box::new(Queue::new(&self.gpu, self.switches, spec)?))
     }
 }
 

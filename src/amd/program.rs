@@ -52,6 +52,10 @@ impl Program {
 }
 
 impl backend::Module for Program {
+    fn kernel_names(&self) -> Result<Vec<String>> {
+        Ok(self.object.kernels().iter().map(|kernel| kernel.name.clone()).collect())
+    }
+
     fn function(&self, name: &str, stack_bytes: Option<u32>) -> Result<Arc<dyn Function>> {
         let info = self.object.kernel(name)?;
         let stack_bytes = stack_bytes.unwrap_or(backend::DEFAULT_STACK_BYTES);

@@ -3,11 +3,13 @@
 use std::fmt;
 use std::fs::File;
 use std::ops::{Bound, Range, RangeBounds};
+use std::ptr::NonNull;
 use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
 
 use crate::api::device::{Device, Shared};
+use crate::api::names::Name;
 use crate::backend::{Allocation, Pageable};
 use crate::error::{Error, Result, refuse};
 use crate::host::sync::lock;
@@ -17,7 +19,8 @@ use crate::staging::{Layout, LoadReport, Source, shared_copy};
 /// A run of bytes that a GPU can reach. Clones and slices refer to the same memory, which is freed
 /// when they, and all lists and submitted work that name it, are gone.
 ///
-/// [`read`](Self::read) and [`write`](Self::write) do not wait for queues. If they race with a
+/// [`read`](Self::read) and [`write`](Self::write) do not wait for queues, as those of
+/// a [`Queue`](crate::Queue::write) do. If they race with a
 /// queue or another thread, each byte is the old or the new one.
 ///
 /// ```
@@ -44,10 +47,33 @@ pub struct Buffer {
 pub(crate) struct Backing {
     allocation: Arc<dyn Allocation>,
     memory: Memory,
-    is_imported: bool,
+    origin: Origin,
     /// The indices of the other devices that reach it.
     peers: Mutex<Vec<usize>>,
+    labels: Mutex<Vec<Name>>,
     device: Device,
+}
+
+/// Where a buffer's memory comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Origin {
+    Driver,
+    /// It goes to the cache, as an allocation of this size, when the buffer is dropped.
+    Cache(usize),
+    Imported,
+    ReadOnly,
+}
+
+impl Drop for Backing {
+    fn drop(&mut self) {
+        // Another reference is that of a failed transfer, whose engine may still write to it.
+        if let Origin::Cache(size) = self.origin
+            && Arc::strong_count(&self.allocation) == 1
+            && self.device.0.fork_guard.is_same_process()
+        {
+            self.device.cache(self.memory).put(size, self.allocation.clone());
+        }
+    }
 }
 
 impl Buffer {
@@ -56,24 +82,14 @@ impl Buffer {
         allocation: Arc<dyn Allocation>,
         range: Range<usize>,
         memory: Memory,
+        origin: Origin,
     ) -> Self {
-        Self::of(
-            Backing { allocation, memory, is_imported: false, peers: Mutex::default(), device },
-            range,
-        )
-    }
-
-    pub(crate) fn imported(device: Device, allocation: Arc<dyn Allocation>, len: usize) -> Self {
-        let (memory, peers) = (Memory::Host, Mutex::default());
-        Self::of(Backing { allocation, memory, is_imported: true, peers, device }, 0..len)
-    }
-
-    fn of(backing: Backing, range: Range<usize>) -> Self {
+        let (peers, labels) = Default::default();
         Self {
-            address: backing.allocation.address() + range.start as u64,
+            address: allocation.address() + range.start as u64,
             offset: range.start,
             len: range.len(),
-            backing: Arc::new(backing),
+            backing: Arc::new(Backing { allocation, memory, origin, peers, labels, device }),
         }
     }
 
@@ -102,8 +118,46 @@ impl Buffer {
         &self.backing.device
     }
 
+    /// Where the host reaches it, if it is in host memory and this is no forked child.
+    ///
+    /// The pointer is valid for as long as the buffer or any slice of it lives. Signals must order
+    /// its use against the GPU's, and no Rust reference may point there while the GPU writes.
+    pub fn host_pointer(&self) -> Option<NonNull<[u8]>> {
+        // SAFETY: the buffer lies within its allocation.
+        let start = unsafe { self.backing.allocation.host().ok()??.add(self.offset) };
+        Some(NonNull::slice_from_raw_parts(start, self.len))
+    }
+
+    /// Whether it came from [`Device::import_read_only`].
+    pub fn is_read_only(&self) -> bool {
+        self.backing.origin == Origin::ReadOnly
+    }
+
+    /// Names these bytes in faults and in the virtual GPU's reports. Each slice can have its own
+    /// label, which lasts as long as the memory.
+    pub fn set_label(&self, label: &str) {
+        let (device, addresses) = (self.device(), self.address..self.address + self.len as u64);
+        if device.0.fork_guard.is_same_process() {
+            let mut labels = lock(&self.backing.labels);
+            labels.retain(|name| name.addresses != addresses);
+            labels.push(device.platform().names().add(addresses, "buffer", label));
+        }
+    }
+
+    /// Whether other buffers may have the same memory at other addresses.
     pub(crate) fn is_imported(&self) -> bool {
-        self.backing.is_imported
+        matches!(self.backing.origin, Origin::Imported | Origin::ReadOnly)
+    }
+
+    pub(crate) fn expect_writable(&self) -> Result<()> {
+        if self.is_read_only() {
+            refuse!(
+                "the buffer of {} bytes at {:#x} was imported read-only",
+                self.len,
+                self.address
+            );
+        }
+        Ok(())
     }
 
     /// A part of it, by byte offsets.
@@ -135,13 +189,14 @@ impl Buffer {
     /// the device keeps for the next one.
     pub fn write<T: Pod>(&self, offset: usize, data: &[T]) -> Result<()> {
         let bytes: &[u8] = bytemuck::cast_slice(data);
+        self.expect_writable()?;
         let start = self.locate(offset, bytes.len())?;
         let Backing { allocation, device, .. } = &*self.backing;
         let Shared { stager, backend, .. } = &*device.0;
         match allocation.host()? {
             // SAFETY: `locate` checked the range, and no reference points into the allocation.
             Some(host) => unsafe { shared_copy::store(host.add(start), bytes) },
-            None => stager.write(&**backend, allocation, start, bytes)?,
+            None => device.reclaiming(|| stager.write(&**backend, allocation, start, bytes))?,
         }
         Ok(())
     }
@@ -155,7 +210,7 @@ impl Buffer {
         match allocation.host()? {
             // SAFETY: `locate` checked the range, and no reference points into the allocation.
             Some(host) => unsafe { shared_copy::load(host.add(start), bytes) },
-            None => stager.read(&**backend, allocation, start, bytes)?,
+            None => device.reclaiming(|| stager.read(&**backend, allocation, start, bytes))?,
         }
         Ok(())
     }
@@ -184,8 +239,8 @@ impl Buffer {
     pub(crate) fn gather(&self, offset: usize, layout: &Layout<'_>) -> Result<()> {
         let start = self.locate(offset, layout.len())?;
         let Backing { allocation, device, .. } = &*self.backing;
-        device.0.fork_guard.check()?;
-        device.0.stager.gather(&*device.0.backend, allocation, start, layout)
+        self.expect_writable()?;
+        device.reclaiming(|| device.0.stager.gather(&*device.0.backend, allocation, start, layout))
     }
 
     /// Like [`write`](Self::write), but always by the GPU driver's own path for ordinary memory,
@@ -262,7 +317,7 @@ impl Buffer {
     }
 
     /// The offset in the allocation of `len` bytes at `offset`.
-    fn locate(&self, offset: usize, len: usize) -> Result<usize> {
+    pub(crate) fn locate(&self, offset: usize, len: usize) -> Result<usize> {
         if offset.checked_add(len).is_none_or(|end| end > self.len) {
             refuse!("{len} bytes at offset {offset} do not fit a buffer of {} bytes", self.len);
         }

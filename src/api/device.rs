@@ -1,15 +1,15 @@
 //! An open GPU, from which everything else is made.
 
 use std::fmt;
-use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytemuck::Pod;
 
-use crate::api::buffer::Buffer;
+use crate::api::buffer::{Buffer, Origin};
+use crate::api::cache::{self, Cache};
 use crate::api::in_flight::Registry;
-use crate::api::list::{ComputeList, CopyList};
+use crate::api::list::{Builtins, ComputeList, CopyList};
 use crate::api::platform::Platform;
 use crate::api::program::Program;
 use crate::api::queue::{ComputeQueue, CopyQueue, Queue, QueueOptions};
@@ -20,16 +20,12 @@ use crate::backend::submitter::Submitter;
 use crate::backend::{self, Kind, Listing};
 use crate::error::{Error, Result, refuse};
 use crate::host::fork::ForkGuard;
-use crate::host::unwind::Contained;
 use crate::info::{DeviceInfo, Memory};
 use crate::staging::Stager;
 
 /// An allocation that fails gives the queues this long to finish, and tries again. A caller who has
 /// waited for a list's last signal can be a moment ahead of the fence that releases its buffers.
 const RECLAIM_GRACE: Duration = Duration::from_millis(200);
-
-/// Imports are made of pages of this size.
-const PAGE: usize = 4096;
 
 /// An open GPU, from which buffers, programs, signals, lists and queues are made. Clones refer to
 /// the same one.
@@ -52,6 +48,10 @@ pub(crate) struct Shared {
     pub stager: Stager,
     pub submitter: Arc<Submitter>,
     pub backend: Arc<dyn backend::Device>,
+    /// For device memory, and for host memory.
+    caches: [Cache; 2],
+    largest_pooled: Option<usize>,
+    pub builtins: Builtins,
     pub index: usize,
     pub platform: Platform,
     /// Checked before any lock is taken. In a forked child, its holder may be a thread that is gone.
@@ -77,6 +77,12 @@ impl Device {
         Self(Arc::new(Shared {
             stager: Stager::new(&submitter),
             submitter,
+            caches: [
+                Cache::new((backend.info().memory_bytes / 8).min(1 << 30) as usize),
+                Cache::new(256 << 20),
+            ],
+            largest_pooled: backend.largest_pooled(),
+            builtins: Builtins::default(),
             backend,
             index,
             platform,
@@ -151,21 +157,62 @@ impl Device {
     /// A signal can arrive before the fault of the work that it follows, so call this before you
     /// trust final results. On Linux 6.1 an AMD GPU's page faults show only in `dmesg`.
     pub fn check(&self) -> Result<()> {
-        self.0.backend.check()
+        self.0.backend.check().map_err(|error| self.platform().explain(error))
     }
 
-    /// The bytes of device memory that can still be allocated.
+    /// The bytes of device memory that can still be allocated, those in the cache included.
     pub fn available_memory(&self) -> Result<u64> {
         self.retire()?;
-        self.0.backend.available_memory()
+        Ok(self.0.backend.available_memory()? + self.cache(Memory::Device).bytes() as u64)
     }
 
     /// Allocates `len` bytes with unspecified contents, aligned to at least 256.
+    ///
+    /// The memory of a dropped buffer of up to 64 MiB is kept for the next of about its size, which
+    /// then costs no call to the driver. The cache holds at most 1 GiB or an eighth of device memory,
+    /// and 256 MiB of host memory. It is emptied before any allocation fails.
     pub fn alloc(&self, len: usize, memory: Memory) -> Result<Buffer> {
-        let allocation = self
-            .reclaiming(|| self.0.backend.alloc(len, memory))
-            .map_err(|error| error.asked_for(len))?;
-        Ok(Buffer::new(self.clone(), allocation, 0..len, memory))
+        self.0.fork_guard.check()?;
+        let (backend, cache) = (&self.0.backend, self.cache(memory));
+        let is_pooled = self.0.largest_pooled.is_some_and(|largest| len <= largest);
+        if let Some(size) = cache::size_for(len).filter(|_| !is_pooled) {
+            // Finished work may be all that still holds a buffer of that size.
+            let cached =
+                cache.take(size).or_else(|| self.retire().ok().and_then(|()| cache.take(size)));
+            match cached.map_or_else(|| backend.alloc(size, memory), Ok) {
+                Ok(allocation) => {
+                    let start = cache::offset_in(size, len);
+                    return Ok(Buffer::new(
+                        self.clone(),
+                        allocation,
+                        start..start + len,
+                        memory,
+                        Origin::Cache(size),
+                    ));
+                }
+                // When memory is short, none is spent on rounding up.
+                Err(Error::OutOfMemory { .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        if !is_pooled {
+            self.retire()?;
+        }
+        let allocation =
+            self.reclaiming(|| backend.alloc(len, memory)).map_err(|error| error.asked_for(len))?;
+        Ok(Buffer::new(self.clone(), allocation, 0..len, memory, Origin::Driver))
+    }
+
+    /// Gives back to the system the memory that is kept only for later use: the cache of dropped
+    /// buffers, and the spare command buffers of lists.
+    ///
+    /// hcq does this by itself when it is short of memory. Call it to make room for another library
+    /// or process.
+    pub fn trim(&self) {
+        if self.retire().is_ok() {
+            self.0.caches.iter().for_each(Cache::empty);
+            self.0.backend.trim();
+        }
     }
 
     /// Allocates device memory, and copies `data` there.
@@ -173,35 +220,6 @@ impl Device {
         let buffer = self.alloc(size_of_val(data), Memory::Device)?;
         buffer.write(0, data)?;
         Ok(buffer)
-    }
-
-    /// Lets the GPU use whole pages of the caller's own memory, without copying them.
-    ///
-    /// `owner` is dropped once the buffer is gone and no submitted work names it. That can be
-    /// later than the buffer's own drop, so pass whatever keeps the pages mapped. It may be dropped
-    /// within any call into this crate, or on one of its threads, so its drop must not wait for a
-    /// lock that is held around such calls.
-    ///
-    /// # Safety
-    ///
-    /// Until `owner` is dropped, `pages` must stay mapped for reading and writing. No Rust
-    /// reference may point into it while submitted work or a call of the buffer uses it.
-    pub unsafe fn import(
-        &self,
-        pages: NonNull<[u8]>,
-        owner: impl Send + Sync + 'static,
-    ) -> Result<Buffer> {
-        let (owner, len, address) =
-            (Box::new(Contained::new(owner)), pages.len(), pages.addr().get());
-        if len == 0 || !len.is_multiple_of(PAGE) || !address.is_multiple_of(PAGE) {
-            refuse!(
-                "only whole {PAGE}-byte pages can be imported, not {len} bytes at {address:#x}"
-            );
-        }
-        self.retire()?;
-        // SAFETY: they are whole pages, and the caller promises the rest.
-        let allocation = unsafe { self.0.backend.import(pages, owner) }?;
-        Ok(Buffer::imported(self.clone(), allocation, len))
     }
 
     /// Makes a signal that starts at `value`.
@@ -283,27 +301,61 @@ impl Device {
     }
 
     /// Frees what only finished submissions still hold.
-    fn retire(&self) -> Result<()> {
+    pub(crate) fn retire(&self) -> Result<()> {
         self.0.fork_guard.check()?;
         self.queues().retire(Duration::ZERO);
         Ok(())
     }
 
-    /// Makes something that takes memory or a queue. If there is none, it takes back what finished
-    /// work and idle staging still hold, and tries again.
-    pub(crate) fn reclaiming<T>(&self, make: impl Fn() -> Result<T>) -> Result<T> {
-        self.retire()?;
-        match make() {
-            Err(Error::OutOfMemory { .. }) => {
-                self.queues().retire(RECLAIM_GRACE);
-                make()
+    /// Makes something that takes memory or a queue. If there is none, it takes back what it can,
+    /// and tries again.
+    pub(crate) fn reclaiming<T>(&self, mut make: impl FnMut() -> Result<T>) -> Result<T> {
+        self.0.fork_guard.check()?;
+        make().or_else(|error| self.try_again(error, make))
+    }
+
+    /// Calls `make` again after freeing what may cure `error`: first without waiting, and then once
+    /// the queues have had a moment to finish.
+    #[cold]
+    pub(crate) fn try_again<T>(
+        &self,
+        mut error: Error,
+        mut make: impl FnMut() -> Result<T>,
+    ) -> Result<T> {
+        for grace in [Duration::ZERO, RECLAIM_GRACE] {
+            if !self.reclaim_for(&error, grace) {
+                break;
             }
-            Err(Error::OutOfQueues(_)) => {
-                self.0.stager.release_queues();
-                make()
+            match make() {
+                Ok(made) => return Ok(made),
+                Err(again) => error = again,
             }
-            other => other,
         }
+        Err(error)
+    }
+
+    /// Returns whether there was anything to try.
+    fn reclaim_for(&self, error: &Error, grace: Duration) -> bool {
+        match error {
+            Error::OutOfMemory { .. } => {
+                self.queues().retire(grace);
+                self.trim();
+                // They share the host's memory with this one.
+                self.0
+                    .platform
+                    .open_devices()
+                    .iter()
+                    .filter(|&other| other != self)
+                    .for_each(Self::trim);
+            }
+            Error::OutOfQueues(_) if grace.is_zero() => self.0.stager.release_queues(),
+            _ => return false,
+        }
+        true
+    }
+
+    pub(crate) fn cache(&self, memory: Memory) -> &Cache {
+        &self.0.caches[usize::from(memory == Memory::Host)]
     }
 
     pub(crate) fn queues(&self) -> &Registry {

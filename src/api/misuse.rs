@@ -34,9 +34,9 @@ misuse!(
     "gpu.copy_queue()?.submit(&mut gpu.compute_list())?;"
 );
 misuse!(
-    a_compute_list_does_not_copy,
-    "gpu.copy_list().copy(&a, &a)?;",
-    "gpu.compute_list().copy(&a, &a)?;"
+    a_copy_list_does_not_launch,
+    "unsafe { gpu.compute_list().exec(&kernel, grid, (&a,)) }?;",
+    "unsafe { gpu.copy_list().exec(&kernel, grid, (&a,)) }?;"
 );
 misuse!(
     a_slot_patches_only_its_kind_of_command,

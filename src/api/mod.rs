@@ -3,14 +3,18 @@
 
 pub mod args;
 pub mod buffer;
+mod cache;
 pub mod device;
+mod foreign;
 mod in_flight;
 pub mod list;
 #[cfg(doctest)]
 mod misuse;
+mod names;
 pub mod platform;
 pub mod program;
 pub mod queue;
 pub mod signal;
+pub mod ticket;
 pub mod timeline;
 pub mod timestamp;

@@ -7,12 +7,14 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 use crate::amd;
 use crate::api::device::{Device, Shared};
 use crate::api::in_flight::Registry;
+use crate::api::names::Names;
+use crate::api::ticket::Watcher;
 use crate::backend::Driver;
 use crate::backend::Listing;
 use crate::backend::switches::Switches;
 #[cfg(feature = "cuda")]
 use crate::cuda;
-use crate::error::{Error, Obstacle, Result, refuse};
+use crate::error::{Error, Fault, Obstacle, Result, refuse};
 use crate::host::files::{Files, Linux};
 use crate::host::fork::ForkGuard;
 use crate::host::sync::lock;
@@ -36,6 +38,8 @@ struct Inner {
     opened_in: OnceLock<ForkGuard>,
     open: Mutex<BTreeMap<usize, Weak<Shared>>>,
     queues: Registry,
+    names: Arc<Names>,
+    watcher: Arc<Watcher>,
     #[cfg(feature = "sim")]
     machine: Option<sim::Machine>,
 }
@@ -48,6 +52,8 @@ impl Inner {
             opened_in: OnceLock::new(),
             open: Mutex::default(),
             queues: Registry::default(),
+            names: Arc::default(),
+            watcher: Arc::default(),
             #[cfg(feature = "sim")]
             machine: None,
         }
@@ -106,7 +112,10 @@ impl Platform {
         })?;
         let driver =
             amd::Driver::new("sim", Arc::new(machine.process()), amd::Visibility::default());
-        Ok(Self(Arc::new(Inner { machine: Some(machine), ..Inner::new(driver, switches) })))
+        let inner = Inner::new(driver, switches);
+        let names = inner.names.clone();
+        machine.annotate_reports(move |message| names.annotate(message));
+        Ok(Self(Arc::new(Inner { machine: Some(machine), ..inner })))
     }
 
     /// The virtual machine behind this platform, for its reports and test controls.
@@ -222,6 +231,57 @@ impl Platform {
 
     pub(crate) fn driver(&self) -> &dyn Driver {
         &*self.0.driver
+    }
+
+    pub(crate) fn names(&self) -> &Arc<Names> {
+        &self.0.names
+    }
+
+    pub(crate) fn watcher(&self) -> &Arc<Watcher> {
+        &self.0.watcher
+    }
+
+    /// The devices that are open, unless another thread is just opening one.
+    pub(crate) fn open_devices(&self) -> Vec<Device> {
+        let Ok(open) = self.0.open.try_lock() else { return Vec::new() };
+        open.values().filter_map(Weak::upgrade).map(Device).collect()
+    }
+
+    /// Adds names, and the work that was unfinished, to a fault or a timeout.
+    #[cold]
+    pub(crate) fn explain(&self, mut error: Error) -> Error {
+        match &mut error {
+            // A wait with no time is a poll, and must stay cheap.
+            Error::Timeout(timeout) if !timeout.after.is_zero() => {
+                let unfinished = self.queues().unfinished();
+                for queue in &mut timeout.queues {
+                    queue.work = unfinished
+                        .iter()
+                        .find(|(name, _)| **name == queue.name)
+                        .map(|(_, work)| work.clone());
+                    queue
+                        .packets
+                        .iter_mut()
+                        .for_each(|packet| self.names().annotate(&mut packet.text));
+                }
+            }
+            Error::Fault { device, fault, context, .. } => {
+                let buffer = if let Fault::Memory { page, .. } = fault {
+                    self.names().describe(*page)
+                } else {
+                    None
+                };
+                let own = self
+                    .queues()
+                    .unfinished()
+                    .into_iter()
+                    .filter(|(queue, _)| queue.split(' ').next() == Some(device));
+                let work = own.map(|(queue, work)| format!("{queue} was on {work}"));
+                *context = buffer.into_iter().chain(work).reduce(|text, more| text + "; " + &more);
+            }
+            _ => {}
+        }
+        error
     }
 
     /// The queues of every device, since one may hold a buffer of another.

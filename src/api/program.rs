@@ -3,10 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::api::buffer::Buffer;
+use crate::api::buffer::{Buffer, Origin};
 use crate::api::device::Device;
+use crate::api::names::Name;
 use crate::backend::grid::Grid;
-use crate::backend::recording::{Function, Signature};
+use crate::backend::recording::{Function, Parameter, Signature};
 use crate::backend::{self, Module};
 use crate::error::{Error, Result};
 use crate::info::Memory;
@@ -39,15 +40,30 @@ impl Program {
     }
 
     fn find(&self, name: &str, stack_bytes: Option<u32>) -> Result<Kernel> {
+        self.device.0.fork_guard.check()?;
         let function = self.module.function(name, stack_bytes)?;
         let signature = function.signature().clone();
-        Ok(Kernel(Arc::new(Launchable { function, signature, device: self.device.clone() })))
+        let _name = function
+            .entry()
+            .map(|entry| self.device.platform().names().add(entry..entry + 1, "kernel", name));
+        Ok(Kernel(Arc::new(Launchable { function, signature, _name, device: self.device.clone() })))
+    }
+
+    /// The names of its kernels, in alphabetical order.
+    pub fn kernel_names(&self) -> Result<Vec<String>> {
+        let mut names = self.module.kernel_names()?;
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    pub(crate) fn function(&self, name: &str) -> Result<Arc<dyn Function>> {
+        self.module.function(name, None)
     }
 
     /// The memory of a global variable.
     pub fn global(&self, name: &str) -> Result<Buffer> {
         let (allocation, range) = self.module.global(name)?;
-        Ok(Buffer::new(self.device.clone(), allocation, range, Memory::Device))
+        Ok(Buffer::new(self.device.clone(), allocation, range, Memory::Device, Origin::Driver))
     }
 }
 
@@ -64,6 +80,7 @@ pub struct Kernel(pub(crate) Arc<Launchable>);
 pub(crate) struct Launchable {
     pub function: Arc<dyn Function>,
     pub signature: Signature,
+    _name: Option<Name>,
     pub device: Device,
 }
 
@@ -81,6 +98,32 @@ impl Kernel {
     /// The bytes of LDS that it declares. A grid's dynamic LDS starts after them.
     pub fn static_lds_bytes(&self) -> u32 {
         self.0.signature.static_lds_bytes
+    }
+
+    /// The work-items of one of its waves.
+    pub fn wave_size(&self) -> u32 {
+        self.0.signature.wave_size
+    }
+
+    /// The 32-bit registers that each work-item uses.
+    pub fn registers(&self) -> u32 {
+        self.0.signature.registers
+    }
+
+    /// The private memory of each work-item, for spills, arrays and its stack.
+    pub fn scratch_bytes(&self) -> u32 {
+        self.0.signature.scratch_bytes
+    }
+
+    /// Its explicit arguments in order, or `None` if its code object does not describe them.
+    pub fn parameters(&self) -> Option<&[Parameter]> {
+        self.0.signature.parameters.as_deref()
+    }
+
+    /// How many groups of the grid's size and LDS the whole device can run at once.
+    pub fn occupancy(&self, grid: Grid) -> Result<u32> {
+        check_grid(&self.0.signature, grid)?;
+        self.0.function.occupancy(grid)
     }
 }
 

@@ -1,14 +1,16 @@
 //! Words in memory that order queues and the host.
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crate::api::device::Device;
+use crate::api::names::Name;
 use crate::backend::Word;
 use crate::backend::recording::Mark;
-use crate::error::{Result, refuse};
+use crate::error::{Error, Result, refuse};
+use crate::host::sync::lock;
 
 /// A number that queues and the host set, and wait to see reach a value.
 ///
@@ -36,6 +38,7 @@ pub(crate) struct Cell {
     word: Box<dyn Word>,
     /// What the host last read or wrote, for a forked child, which cannot read the word.
     last_seen: AtomicU32,
+    label: Mutex<Option<(String, Name)>>,
     pub device: Device,
 }
 
@@ -45,8 +48,15 @@ impl Signal {
 
     pub(crate) fn new(device: &Device, value: u64) -> Result<Self> {
         let value = narrow(value)?;
-        let word = device.0.backend.word(value).map_err(|error| error.needed_for("signals"))?;
-        Ok(Self(Arc::new(Cell { word, last_seen: value.into(), device: device.clone() })))
+        let word = device
+            .reclaiming(|| device.0.backend.word(value))
+            .map_err(|error| error.needed_for("signals"))?;
+        Ok(Self(Arc::new(Cell {
+            word,
+            last_seen: value.into(),
+            label: Mutex::default(),
+            device: device.clone(),
+        })))
     }
 
     /// Its value now. In a forked child, that is the last value that the parent saw.
@@ -69,9 +79,23 @@ impl Signal {
     /// AMD device that was to set the signal; [`set`](Self::set) clears that. Any other device's
     /// fault shows in the timeout.
     pub fn wait(&self, value: u64, timeout: Duration) -> Result<()> {
-        self.0.word.wait(narrow(value)?, timeout)?;
+        self.0.word.wait(narrow(value)?, timeout).map_err(|mut error| {
+            if let Error::Timeout(timeout) = &mut error {
+                timeout.label = lock(&self.0.label).as_ref().map(|(label, _)| label.clone());
+            }
+            self.0.device.platform().explain(error)
+        })?;
         self.value();
         Ok(())
+    }
+
+    /// Names it in timeouts, and in the virtual GPU's reports.
+    pub fn set_label(&self, label: &str) {
+        let (device, address) = (&self.0.device, self.0.word.mark(0).address);
+        if device.0.fork_guard.is_same_process() {
+            let name = device.platform().names().add(address..address + 1, "signal", label);
+            *lock(&self.0.label) = Some((label.into(), name));
+        }
     }
 
     /// Calls `submit`, which has a queue set the signal. Returns whether an interrupt told of that.

@@ -71,6 +71,7 @@ struct Inner {
 struct Epochs {
     /// By the epoch's number. The count has always reached the first of them.
     signals: BTreeMap<u64, Signal>,
+    label: Option<String>,
 }
 
 /// One of a timeline's signals, and a value of that signal.
@@ -87,7 +88,7 @@ impl Timeline {
         Ok(Self(Arc::new(Inner {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             highest: AtomicU64::new(value),
-            epochs: Mutex::new(Epochs { signals }),
+            epochs: Mutex::new(Epochs { signals, label: None }),
             past: device.signal(LEFT)?,
             device: device.clone(),
         })))
@@ -121,6 +122,14 @@ impl Timeline {
         })?;
         self.see(value);
         Ok(())
+    }
+
+    /// Names it in timeouts, and in the virtual GPU's reports.
+    pub fn set_label(&self, label: &str) {
+        if let Ok(mut epochs) = self.epochs() {
+            epochs.signals.values().for_each(|signal| signal.set_label(label));
+            epochs.label = Some(label.into());
+        }
     }
 
     /// What a wait for `value` waits for.
@@ -183,6 +192,7 @@ impl Timeline {
             return Ok(signal.clone());
         }
         let signal = self.0.device.signal(0)?;
+        epochs.label.iter().for_each(|label| signal.set_label(label));
         epochs.signals.insert(number, signal.clone());
         Ok(signal)
     }

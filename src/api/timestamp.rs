@@ -19,8 +19,9 @@ pub(crate) struct Clock {
 
 impl Timestamp {
     pub(crate) fn new(device: &Device) -> Result<Self> {
-        device.0.fork_guard.check()?;
-        let stamp = device.0.backend.stamp().map_err(|error| error.needed_for("timestamps"))?;
+        let stamp = device
+            .reclaiming(|| device.0.backend.stamp())
+            .map_err(|error| error.needed_for("timestamps"))?;
         Ok(Self(Arc::new(Clock { stamp, device: device.clone() })))
     }
 

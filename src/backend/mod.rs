@@ -1,12 +1,15 @@
 //! What a backend provides. The API above it has checked every argument.
 
+pub mod builds;
 pub mod grid;
+pub mod patch_log;
 pub mod recording;
 pub mod submitter;
 pub mod switches;
 
 use std::any::Any;
 use std::collections::BTreeMap;
+use std::ffi::c_void;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -15,7 +18,7 @@ use std::time::Duration;
 
 use crate::error::{Error, Result};
 use crate::host::files::Files;
-use crate::info::{DeviceInfo, Link, Memory, UnlistedGpu};
+use crate::info::{DeviceInfo, Link, Memory, Priority, UnlistedGpu};
 use recording::{Command, Function, Mark, Recording};
 use switches::Switches;
 
@@ -24,9 +27,6 @@ pub(crate) const DEFAULT_STACK_BYTES: u32 = 8192;
 
 /// Something that must outlive the work that uses it.
 pub(crate) type Hold = Arc<dyn Any + Send + Sync>;
-
-/// Everything that one version of a list names, shared with the queues that run it.
-pub(crate) type HoldSet = Arc<Vec<Hold>>;
 
 /// Copies bytes to the start of an allocation, and waits for them to arrive.
 pub(crate) type Upload<'a> = &'a dyn Fn(&Arc<dyn Allocation>, &[u8]) -> Result<()>;
@@ -86,6 +86,30 @@ pub(crate) enum Route<'a> {
     ToPeer(&'a dyn Device),
 }
 
+/// What a new queue is to be.
+#[derive(Clone, Copy)]
+pub(crate) struct QueueSpec {
+    pub kind: Kind,
+    pub ring_bytes: usize,
+    pub engine: Option<u32>,
+    pub priority: Priority,
+}
+
+/// One submission: a list, between the waits and the signals that were given with it.
+pub(crate) struct Batch<'a> {
+    pub waits: &'a [Mark],
+    pub recording: &'a Recording,
+    /// It has followed the recording.
+    pub encoder: &'a mut dyn Encoder,
+    pub signals: &'a [Mark],
+}
+
+impl<'a> Batch<'a> {
+    pub fn of(recording: &'a Recording, encoder: &'a mut dyn Encoder) -> Self {
+        Self { waits: &[], recording, encoder, signals: &[] }
+    }
+}
+
 /// Finds and opens the devices of one kind.
 pub(crate) trait Driver: Send + Sync {
     fn list(&self) -> Result<Vec<Listing>>;
@@ -110,13 +134,23 @@ pub(crate) trait Device: Any + Send + Sync {
     /// Fails if the device has stopped.
     fn check(&self) -> Result<()>;
     fn alloc(&self, len: usize, memory: Memory) -> Result<Arc<dyn Allocation>>;
+    /// Allocations up to this size come from the backend's own pools, and are not worth caching.
+    fn largest_pooled(&self) -> Option<usize> {
+        None
+    }
+    /// Frees the memory that the backend keeps only for later use.
+    fn trim(&self) {}
+    /// Gives [`Error::Unsupported`] if the memory is not `writable`, and the driver pins only
+    /// memory that is.
+    ///
     /// # Safety
     ///
-    /// `pages` is made of whole pages. It stays mapped, and free of Rust references, until `owner`
-    /// is dropped.
+    /// `bytes` stays mapped until `owner` is dropped. If it is writable, it is free of Rust
+    /// references while the device uses it.
     unsafe fn import(
         &self,
-        pages: NonNull<[u8]>,
+        bytes: NonNull<[u8]>,
+        writable: bool,
         owner: Box<dyn Send + Sync>,
     ) -> Result<Arc<dyn Allocation>>;
     /// The driver's own copies of ordinary host memory, if it has any.
@@ -131,7 +165,7 @@ pub(crate) trait Device: Any + Send + Sync {
     fn stamp(&self) -> Result<Box<dyn Stamp>>;
     fn load(&self, object: &[u8], upload: Upload<'_>) -> Result<Box<dyn Module>>;
     fn encoder(&self, kind: Kind) -> Box<dyn Encoder>;
-    fn queue(&self, kind: Kind, ring_bytes: usize, engine: Option<u32>) -> Result<Box<dyn Queue>>;
+    fn queue(&self, spec: QueueSpec) -> Result<Box<dyn Queue>>;
 }
 
 /// Copies to and from device memory that is allocated. Each returns when the bytes have arrived.
@@ -178,6 +212,7 @@ pub(crate) trait Stamp: Send + Sync {
 
 /// A loaded code object.
 pub(crate) trait Module: Send + Sync {
+    fn kernel_names(&self) -> Result<Vec<String>>;
     /// `stack_bytes` is what a work-item gets if the compiler could not bound its stack.
     fn function(&self, name: &str, stack_bytes: Option<u32>) -> Result<Arc<dyn Function>>;
     fn global(&self, name: &str) -> Result<(Arc<dyn Allocation>, Range<usize>)>;
@@ -200,17 +235,27 @@ pub(crate) trait Encoder: Any + Send {
 }
 
 pub(crate) trait Queue: Send {
-    /// Submits `recording`, which `encoder` has followed. After an error, the fence still counts a
-    /// submission if part of it reached the engine.
-    fn submit(
-        &mut self,
-        recording: &Recording,
-        encoder: &mut dyn Encoder,
-        timeout: Duration,
-    ) -> Result<()>;
+    /// After an error, the fence still counts a submission if part of it reached the engine.
+    fn submit(&mut self, batch: Batch<'_>, timeout: Duration) -> Result<()>;
     fn name(&self) -> &str;
     fn fence(&self) -> Arc<dyn Fence>;
     fn engine(&self) -> Option<u32>;
+    /// Submits a wait for the work that a CUDA stream has been given so far.
+    ///
+    /// # Safety
+    ///
+    /// `stream` is a stream of this device.
+    unsafe fn wait_for_stream(&mut self, _stream: *mut c_void, _timeout: Duration) -> Result<()> {
+        Err(Error::Unsupported(format!("{} is not on a CUDA device", self.name())))
+    }
+    /// Has a CUDA stream wait for the work that this queue has been given so far.
+    ///
+    /// # Safety
+    ///
+    /// `stream` is a stream of this device.
+    unsafe fn make_stream_wait(&mut self, _stream: *mut c_void, _timeout: Duration) -> Result<()> {
+        Err(Error::Unsupported(format!("{} is not on a CUDA device", self.name())))
+    }
     /// Has the scheduler save the queue's running work and take it off the engine, or put it back.
     fn set_scheduled(&mut self, _scheduled: bool) -> Result<()> {
         Err(Error::Unsupported(format!("{} cannot be preempted on request", self.name())))

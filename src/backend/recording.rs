@@ -4,6 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use crate::backend::grid::Grid;
+use crate::error::Result;
 
 /// Most kernels' arguments fit in this many bytes.
 const SHORT_SPAN: usize = 64;
@@ -56,6 +57,41 @@ impl Rows {
     }
 }
 
+/// Byte `i` of the range gets byte `i % 4` of the pattern.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fill {
+    pub to: u64,
+    pub len: usize,
+    pub pattern: u32,
+    /// As in [`Command::Copy`].
+    pub imported: bool,
+    /// Unless the range is made of whole words: the address of 256 bytes that count from 0 to 255.
+    /// An engine that fills only whole words can copy the odd bytes from there.
+    pub byte_table: u64,
+}
+
+impl Fill {
+    /// The address of the whole words in the range, their length in bytes, and their value.
+    pub fn words(self) -> (u64, usize, u32) {
+        let head = self.head();
+        (
+            self.to + head as u64,
+            (self.len - head) / 4 * 4,
+            self.pattern.rotate_right(head as u32 * 8),
+        )
+    }
+
+    /// The address and the value of each byte before and after those words.
+    pub fn odd_bytes(self) -> impl Iterator<Item = (u64, u8)> {
+        let offsets = (0..self.head()).chain(self.head() + self.words().1..self.len);
+        offsets.map(move |offset| (self.to + offset as u64, self.pattern.to_le_bytes()[offset % 4]))
+    }
+
+    fn head(self) -> usize {
+        self.len.min(self.to.wrapping_neg() as usize % 4)
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 // Otherwise the compiler packs the variant's tag into a spare field, which is slower to branch on.
 #[repr(u8)]
@@ -78,12 +114,7 @@ pub(crate) enum Command {
         imported: [bool; 2],
     },
     CopyRows(Rows),
-    Fill {
-        to: u64,
-        len: usize,
-        pattern: u32,
-        imported: bool,
-    },
+    Fill(Fill),
     /// Raw packets, as little-endian words.
     Packets(Span),
 }
@@ -93,6 +124,8 @@ pub(crate) struct Recording {
     pub commands: Vec<Command>,
     pub functions: Vec<Arc<dyn Function>>,
     pub bytes: Vec<u8>,
+    /// The commands that the user has named, in order.
+    pub labels: Vec<(usize, Arc<str>)>,
 }
 
 impl Recording {
@@ -100,6 +133,12 @@ impl Recording {
         self.commands.clear();
         self.functions.clear();
         self.bytes.clear();
+        self.labels.clear();
+    }
+
+    pub fn label_of(&self, command: usize) -> Option<&str> {
+        let index = self.labels.binary_search_by_key(&command, |label| label.0).ok()?;
+        Some(&self.labels[index].1)
     }
 
     pub fn span(&self, span: Span) -> &[u8] {
@@ -129,6 +168,12 @@ impl Recording {
 /// A kernel, ready to launch.
 pub(crate) trait Function: Any + Send + Sync {
     fn signature(&self) -> &Signature;
+    /// The address of its first instruction, where packets and reports show one.
+    fn entry(&self) -> Option<u64> {
+        None
+    }
+    /// How many groups of this shape the whole device runs at once.
+    fn occupancy(&self, grid: Grid) -> Result<u32>;
 }
 
 /// What a kernel demands of a launch.
@@ -147,12 +192,23 @@ pub(crate) struct Signature {
     pub required_group_size: Option<[u32; 3]>,
     pub static_lds_bytes: u32,
     pub max_lds_bytes: u32,
+    pub wave_size: u32,
+    /// The vector registers of a work-item.
+    pub registers: u32,
+    /// The scratch of a work-item.
+    pub scratch_bytes: u32,
 }
 
-#[derive(Clone, Debug)]
-pub(crate) struct Parameter {
+/// One of a kernel's explicit arguments.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Parameter {
+    /// Where it lies in the [packed](crate::Packed) block of arguments.
     pub offset: usize,
+    /// Its size in bytes.
     pub size: usize,
-    /// Its type and name, as far as they are known.
+    /// Its type and name as far as they are known, for people to read.
     pub label: String,
+    /// Whether it is known to be a pointer. CUDA does not tell.
+    pub is_pointer: bool,
 }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::backend::recording::{Command, Recording};
-use crate::backend::{Device, Encoder, Fence, Hold, Kind, Queue, Stamp};
+use crate::backend::{Batch, Device, Fence, Hold, Kind, Queue, Stamp};
 use crate::error::Result;
 use crate::host::sync::lock;
 
@@ -109,27 +109,27 @@ impl Submitter {
         }
     }
 
-    /// Submits `recording`, which `encoder` holds.
     #[inline]
     pub fn submit(
         &self,
         (queue, track): (&mut dyn Queue, &Track),
-        (recording, encoder): (&Recording, &mut dyn Encoder),
+        batch: Batch<'_>,
         timeout: Duration,
     ) -> Result<()> {
         if self.is_on.load(Relaxed) {
-            return self.submit_counted((queue, track), (recording, encoder), timeout);
+            return self.submit_counted((queue, track), batch, timeout);
         }
-        queue.submit(recording, encoder, timeout)
+        queue.submit(batch, timeout)
     }
 
     #[cold]
     fn submit_counted(
         &self,
         (queue, track): (&mut dyn Queue, &Track),
-        (recording, encoder): (&Recording, &mut dyn Encoder),
+        batch: Batch<'_>,
         timeout: Duration,
     ) -> Result<()> {
+        let recording = batch.recording;
         let count = recording.commands.iter().filter_map(|it| describe(it, recording)).count();
         let mut state = lock(&self.state);
         let count = if self.is_on.load(Relaxed) { count } else { 0 };
@@ -140,9 +140,9 @@ impl Submitter {
         let fence = queue.fence();
         let before = fence.submitted();
         let result = if is_stamped {
-            self.submit_stamped((queue, track), recording, period, timeout)
+            self.submit_stamped((queue, track), batch, period, timeout)
         } else {
-            queue.submit(recording, encoder, timeout)
+            queue.submit(batch, timeout)
         };
         let mut state = lock(&self.state);
         if fence.submitted() == before && state.period == period {
@@ -155,20 +155,23 @@ impl Submitter {
     fn submit_stamped(
         &self,
         (queue, track): (&mut dyn Queue, &Track),
-        recording: &Recording,
+        Batch { waits, recording, signals, .. }: Batch<'_>,
         begun_in: u64,
         timeout: Duration,
     ) -> Result<()> {
-        let Recording { commands, functions, bytes } = recording;
-        let mut stamped =
-            Recording { commands: Vec::new(), functions: functions.clone(), bytes: bytes.clone() };
+        let Recording { commands, functions, bytes, .. } = recording;
+        let mut stamped = Recording {
+            functions: functions.clone(),
+            bytes: bytes.clone(),
+            ..Recording::default()
+        };
         let mut encoder = self.device.encoder(track.kind);
         let mut append = |command| {
             stamped.commands.push(command);
             encoder.append(&stamped);
         };
         let (mut work, mut stamps, mut follows_stamp) = (Vec::new(), Vec::new(), false);
-        for command in commands {
+        for (index, command) in commands.iter().enumerate() {
             let described = describe(command, recording);
             let mut stamp = |append: &mut dyn FnMut(Command)| -> Result<usize> {
                 let stamp = self.device.stamp()?;
@@ -184,7 +187,11 @@ impl Submitter {
             if let Some((name, bytes)) = described {
                 let end = stamp(&mut append)?;
                 work.push((
-                    Work { queue: track.name.clone(), name: name.into(), bytes },
+                    Work {
+                        queue: track.name.clone(),
+                        name: recording.label_of(index).unwrap_or(name).into(),
+                        bytes,
+                    },
                     [end - 1, end],
                 ));
             }
@@ -192,7 +199,8 @@ impl Submitter {
 
         let fence = queue.fence();
         let before = fence.submitted();
-        let result = queue.submit(&stamped, &mut *encoder, timeout);
+        let result = queue
+            .submit(Batch { waits, recording: &stamped, encoder: &mut *encoder, signals }, timeout);
         let count = fence.submitted();
         if count > before {
             let State { log, period, unfinished } = &mut *lock(&self.state);
@@ -215,7 +223,7 @@ fn describe<'a>(command: &Command, recording: &'a Recording) -> Option<(&'a str,
         }
         Command::Copy { len, .. } => Some(("copy", Some(len as u64))),
         Command::CopyRows(rows) => Some(("copy", Some((rows.len * rows.count) as u64))),
-        Command::Fill { len, .. } => Some(("fill", Some(len as u64))),
+        Command::Fill(fill) => Some(("fill", Some(fill.len as u64))),
         _ => None,
     }
 }

@@ -32,6 +32,7 @@ mod peers;
 mod pending;
 mod queues;
 mod reference;
+mod runtime;
 mod scheduling;
 mod signals;
 mod stress;
@@ -54,6 +55,7 @@ pub fn tests() -> impl Iterator<Item = &'static Test> {
         pending::TESTS,
         handoff::TESTS,
         peers::TESTS,
+        runtime::TESTS,
         stress::TESTS,
         scheduling::TESTS,
         destructive::TESTS,

@@ -113,9 +113,11 @@ functions! {
     cuMemcpy2DAsync_v2(copy: *const CUDA_MEMCPY2D, stream: CUstream);
     cuMemcpyHtoDAsync_v2(to: u64, from: *const c_void, bytes: usize, stream: CUstream);
     cuMemcpyDtoHAsync_v2(to: *mut c_void, from: u64, bytes: usize, stream: CUstream);
+    cuMemsetD8Async(to: u64, byte: u8, bytes: usize, stream: CUstream);
     cuMemsetD32Async(to: u64, pattern: c_uint, words: usize, stream: CUstream);
 
-    cuStreamCreate(stream: *mut CUstream, flags: c_uint);
+    cuStreamCreateWithPriority(stream: *mut CUstream, flags: c_uint, priority: c_int);
+    cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint);
     cuThreadExchangeStreamCaptureMode(mode: *mut c_uint);
     cuStreamDestroy_v2(stream: CUstream);
     cuStreamQuery(stream: CUstream);
@@ -137,6 +139,12 @@ functions! {
     );
     cuModuleUnload(module: CUmodule);
     cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char);
+    cuModuleGetFunctionCount(count: *mut c_uint, module: CUmodule);
+    cuModuleEnumerateFunctions(functions: *mut CUfunction, count: c_uint, module: CUmodule);
+    cuFuncGetName(name: *mut *const c_char, function: CUfunction);
+    cuOccupancyMaxActiveBlocksPerMultiprocessor(
+        blocks: *mut c_int, function: CUfunction, block_size: c_int, shared_bytes: usize,
+    );
     cuModuleGetGlobal_v2(address: *mut u64, len: *mut usize, module: CUmodule, name: *const c_char);
     cuFuncGetAttribute(value: *mut c_int, attribute: c_uint, function: CUfunction);
     cuFuncSetAttribute(function: CUfunction, attribute: c_uint, value: c_int);

@@ -20,7 +20,7 @@ const MAX_ANCHORS: usize = 16;
 /// The time of the first event that is read. Others may have come before it.
 const ORIGIN: u64 = 1 << 52;
 
-struct Event {
+pub(super) struct Event {
     handle: Handle<CUevent>,
     context: Arc<Context>,
 }
@@ -30,6 +30,24 @@ impl Event {
         // SAFETY: it fills in the handle.
         let handle = context.call(|api| fetch(|event| unsafe { api.cuEventCreate(event, 0) }))?;
         Ok(Self { handle: Handle(handle), context: context.clone() })
+    }
+
+    /// An event that passes once the work that `stream` has now has finished.
+    ///
+    /// # Safety
+    ///
+    /// `stream` is a stream of this context.
+    pub unsafe fn after(context: &Arc<Context>, stream: CUstream) -> Result<Self> {
+        let event = Self::new(context)?;
+        // SAFETY: the event is new, and the caller vouches for the stream.
+        context.call(|api| unsafe { api.cuEventRecord(event.handle.0, stream) })?;
+        Ok(event)
+    }
+
+    /// Holds one of our own streams until it has passed.
+    pub fn hold(&self, stream: CUstream) -> Result<()> {
+        // SAFETY: the event lives as long as `self`, and CUDA keeps what it needs of it after that.
+        self.context.call(|api| unsafe { api.cuStreamWaitEvent(stream, self.handle.0, 0) })
     }
 
     fn has_passed(&self) -> Result<bool> {

@@ -11,6 +11,7 @@ use crate::backend::Pageable;
 use crate::error::{Error, Fault, Result};
 use crate::host::fork::ForkGuard;
 use crate::host::unwind::log;
+use crate::info::Priority;
 
 /// `CU_STREAM_NON_BLOCKING`: nothing on another library's default stream orders our work.
 const NON_BLOCKING: u32 = 1;
@@ -37,7 +38,7 @@ impl Context {
     pub fn new(api: &'static Api, device: c_int, name: String) -> Outcome<Self> {
         // SAFETY: it fills in the handle.
         let handle = fetch(|handle| unsafe { api.cuDevicePrimaryCtxRetain(handle, device) })?;
-        let own_stream = within(api, handle, create_stream)?;
+        let own_stream = within(api, handle, |api| create_stream(api, Priority::Normal))?;
         let host_copy = within(api, handle, HostCopy::load).ok();
         let (fork_guard, fault) = (ForkGuard::new(), OnceLock::new());
         Ok(Self {
@@ -83,6 +84,7 @@ impl Health for Context {
                 device: self.name.clone(),
                 fault: fault.clone(),
                 page_fault: None,
+                context: None,
             }),
         }
     }
@@ -128,9 +130,12 @@ impl Pageable for Context {
     }
 }
 
-pub(super) fn create_stream(api: &Api) -> Outcome<Handle<CUstream>> {
+pub(super) fn create_stream(api: &Api, priority: Priority) -> Outcome<Handle<CUstream>> {
+    // A lower number comes first. The default, 0, is also the last.
+    let priority = if priority == Priority::High { -1 } else { 0 };
     // SAFETY: it fills in the handle.
-    fetch(|stream| unsafe { api.cuStreamCreate(stream, NON_BLOCKING) }).map(Handle)
+    fetch(|stream| unsafe { api.cuStreamCreateWithPriority(stream, NON_BLOCKING, priority) })
+        .map(Handle)
 }
 
 /// Another library's context is put back afterwards. A thread that had none keeps ours, as it

@@ -11,8 +11,10 @@ use crate::host::pci;
 use crate::info::{Attribute, DeviceInfo};
 
 // Values of `CUdevice_attribute`.
+const MAX_THREADS_PER_BLOCK: u32 = 1;
 const MAX_BLOCK_DIM: [u32; 3] = [2, 3, 4];
 const MAX_GRID_DIM: [u32; 3] = [5, 6, 7];
+const WARP_SIZE: u32 = 10;
 const CLOCK_RATE_KHZ: u32 = 13;
 const MULTIPROCESSOR_COUNT: u32 = 16;
 const INTEGRATED: u32 = 18;
@@ -100,6 +102,7 @@ impl Card {
         let Listing { name, target, pci_address, memory_bytes, bar_bytes, link, firmware, .. } =
             self.listing()?;
         let [compute_units, clock_khz] = self.attributes([MULTIPROCESSOR_COUNT, CLOCK_RATE_KHZ])?;
+        let limits = self.limits()?;
         Ok(DeviceInfo {
             name,
             target,
@@ -108,6 +111,10 @@ impl Card {
             has_compute: true,
             resident_compute_queues: None,
             compute_units,
+            wave_size: self.attribute(WARP_SIZE)?,
+            max_lds_bytes: limits.shared_bytes,
+            max_group_size: self.attribute(MAX_THREADS_PER_BLOCK)?,
+            max_groups: limits.groups,
             max_clock_mhz: clock_khz / 1000,
             memory_bytes: memory_bytes.unwrap_or(0),
             bar_bytes,

@@ -1,4 +1,4 @@
-//! The backend's face to the API.
+//! An open GPU, as the API sees it.
 
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -12,10 +12,12 @@ use super::encoder::Encoder;
 use super::memory;
 use super::module::Module;
 use super::pinning::Imports;
+use super::plan::Point;
 use super::queue::Queue;
 use super::schedule::{Cell, Health, Scheduler, Slots};
 use super::signal::Word;
-use crate::backend::{self, Kind, Pageable, Upload};
+use crate::backend::recording::Mark;
+use crate::backend::{self, Kind, Pageable, QueueSpec, Upload};
 use crate::error::Result;
 use crate::info::{DeviceInfo, Memory};
 
@@ -62,6 +64,10 @@ impl Gpu {
             anchors: Anchors::default(),
         })
     }
+
+    pub fn point(&self, Mark { address, value, .. }: Mark) -> Point {
+        Point { cell: self.common.cells.find(address), value }
+    }
 }
 
 pub(super) struct Device(pub Arc<Gpu>);
@@ -83,13 +89,18 @@ impl backend::Device for Device {
         Ok(Arc::new(memory::allocate(&self.0, len, memory)?))
     }
 
+    fn trim(&self) {
+        self.0.common.scheduler.collect_if_idle();
+    }
+
     unsafe fn import(
         &self,
-        pages: NonNull<[u8]>,
+        bytes: NonNull<[u8]>,
+        writable: bool,
         owner: Box<dyn Send + Sync>,
     ) -> Result<Arc<dyn backend::Allocation>> {
         // SAFETY: the contract is the same.
-        Ok(Arc::new(unsafe { memory::import(&self.0, pages, owner) }?))
+        Ok(Arc::new(unsafe { memory::import(&self.0, bytes, writable, owner) }?))
     }
 
     fn pageable(&self) -> Option<&dyn Pageable> {
@@ -112,12 +123,7 @@ impl backend::Device for Device {
         Box::new(Encoder::new(&self.0))
     }
 
-    fn queue(
-        &self,
-        kind: Kind,
-        ring_bytes: usize,
-        _: Option<u32>,
-    ) -> Result<Box<dyn backend::Queue>> {
-        Ok(Box::new(Queue::new(&self.0, kind, ring_bytes)?))
+    fn queue(&self, spec: QueueSpec) -> Result<Box<dyn backend::Queue>> {
+        Ok(Box::new(Queue::new(&self.0, spec)?))
     }
 }

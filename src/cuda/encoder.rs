@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::device::Gpu;
 use super::graph::Run;
 use super::module::Kernel;
-use super::plan::{Launch, Plan, Point, Step, Work};
-use crate::backend::recording::{Command, Dispatch, Mark, Recording};
+use super::plan::{Launch, Plan, Step, Work};
+use crate::backend::recording::{Command, Dispatch, Fill, Recording};
 use crate::backend::{self, Hold};
 use crate::error::Result;
 use crate::host::unwind::log;
@@ -41,10 +41,7 @@ impl Encoder {
     }
 
     fn step(&self, recording: &Recording, index: usize) -> Step {
-        let point = |Mark { address, value, .. }| Point {
-            cell: self.gpu.common.cells.find(address),
-            value,
-        };
+        let point = |mark| self.gpu.point(mark);
         match recording.commands[index] {
             Command::Wait(mark) => Step::Wait(point(mark)),
             Command::Signal(first, second) => Step::Signal(point(first), second.map(point)),
@@ -56,14 +53,12 @@ impl Encoder {
                 let entry = kernel.expect("the API admits only this device's kernels").entry;
                 Step::Work(Work::Launch(Launch { entry, grid, args, independent }))
             }
-            Command::Copy { len: 0, .. } | Command::Fill { len: 0, .. } => Step::Nothing,
+            Command::Copy { len: 0, .. } | Command::Fill(Fill { len: 0, .. }) => Step::Nothing,
             Command::Copy { to, from, len, within_host, .. } => {
                 Step::Work(Work::Copy { to, from, len, within_host })
             }
             Command::CopyRows(rows) => Step::Work(Work::CopyRows(rows)),
-            Command::Fill { to, len, pattern, .. } => {
-                Step::Work(Work::Fill { to, words: len / size_of::<u32>(), pattern })
-            }
+            Command::Fill(fill) => Step::Work(Work::Fill(fill)),
             Command::Barrier | Command::Packets(_) => Step::Nothing,
         }
     }
@@ -102,7 +97,8 @@ impl backend::Encoder for Encoder {
             plan.runs.clear();
             self.submissions = 0;
         } else if let Some(place) = plan.run_with(index) {
-            plan.runs[place].version += 1;
+            let run = &mut plan.runs[place];
+            run.patches.add(index - run.steps.start);
         }
         plan.steps[index] = step;
     }
@@ -154,7 +150,7 @@ mod tests {
                 independent: false,
             })),
             '.' => Step::Nothing,
-            _ => Step::Work(Work::Fill { to: 0, words: 1, pattern: 0 }),
+            _ => Step::Work(Work::Copy { to: 0, from: 1, len: 1, within_host: false }),
         };
         let steps: Vec<_> = "kkk|.k..||k.kk.|kkkk".chars().map(step).collect();
         assert_eq!(long_runs(&steps).collect::<Vec<_>>(), [0..3, 10..15, 16..20]);

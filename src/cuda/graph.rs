@@ -12,6 +12,7 @@ use super::api::{
 use super::context::Context;
 use super::plan::{Launch, Plan};
 use crate::backend::grid::Grid;
+use crate::backend::patch_log::PatchLog;
 use crate::error::Result;
 use crate::host::sync::lock;
 
@@ -26,8 +27,8 @@ const BRANCHES: usize = 4;
 #[derive(Clone)]
 pub(super) struct Run {
     pub steps: Range<usize>,
-    /// Counts the patches to these steps.
-    pub version: u64,
+    /// The patches to these steps, which count from the first. The latest names the version.
+    pub patches: PatchLog,
     graph: Arc<Mutex<Graph>>,
 }
 
@@ -35,7 +36,8 @@ struct Graph {
     /// Kept, since its nodes name those of the instance.
     template: Handle<CUgraph>,
     instance: Option<Handle<CUgraphExec>>,
-    nodes: Vec<Node>,
+    /// One for each step, if that is a launch.
+    nodes: Vec<Option<Node>>,
     /// The version that the instance launches; `None` after an update that failed midway.
     version: Option<u64>,
     context: Arc<Context>,
@@ -60,7 +62,7 @@ impl Run {
             context: context.clone(),
         };
         context.call(|api| graph.build(api, plan, steps.clone()))?;
-        Ok(Self { steps, version: 0, graph: Arc::new(Mutex::new(graph)) })
+        Ok(Self { steps, patches: PatchLog::default(), graph: Arc::new(Mutex::new(graph)) })
     }
 
     /// Launches `plan`'s version. Changing an instance leaves its earlier launches as they were.
@@ -68,12 +70,18 @@ impl Run {
         let Graph { instance, nodes, version, context, .. } = &mut *lock(&self.graph);
         let Handle(instance) = instance.expect("a run is made only of a finished graph");
         context.call(|api| {
-            if version.take() != Some(self.version) {
-                for (node, launch) in nodes.iter_mut().zip(launches(plan, self.steps.clone())) {
-                    node.update(api, instance, plan, launch)?;
-                }
+            let steps = &plan.steps[self.steps.clone()];
+            let mut update = |index: usize| match (&mut nodes[index], steps[index].launch()) {
+                (Some(node), Some(launch)) => node.update(api, instance, plan, launch),
+                _ => Ok(()),
+            };
+            let latest = self.patches.latest();
+            match version.take() {
+                Some(seen) if seen <= latest => self.patches.since(seen).try_for_each(update)?,
+                // A newer version has overtaken this one on another queue, or an update failed.
+                _ => (0..steps.len()).try_for_each(&mut update)?,
             }
-            *version = Some(self.version);
+            *version = Some(latest);
             // SAFETY: whoever recorded the launches has vouched for them.
             unsafe { api.cuGraphLaunch(instance, stream) }
         })
@@ -90,7 +98,10 @@ impl Graph {
                 stage_before = stage.split_off(stage.len().saturating_sub(BRANCHES));
                 stage.clear();
             }
-            let Some(launch) = step.launch() else { continue };
+            let Some(launch) = step.launch() else {
+                self.nodes.push(None);
+                continue;
+            };
             let needs = match stage.len().checked_sub(BRANCHES) {
                 Some(on_same_branch) => &stage[on_same_branch..][..1],
                 None => &stage_before[..],
@@ -104,7 +115,7 @@ impl Graph {
             })?;
             stage.push(handle);
             let arguments = plan.arguments_of(launch).into();
-            self.nodes.push(Node { handle: Handle(handle), grid: launch.grid, arguments });
+            self.nodes.push(Some(Node { handle: Handle(handle), grid: launch.grid, arguments }));
         }
         // SAFETY: it fills in the handle.
         let instance = fetch(|out| unsafe { api.cuGraphInstantiateWithFlags(out, template, 0) })?;
@@ -167,8 +178,4 @@ impl Launch {
         }
         use_them(&node)
     }
-}
-
-fn launches(plan: &Plan, steps: Range<usize>) -> impl Iterator<Item = &Launch> {
-    plan.steps[steps].iter().filter_map(|step| step.launch())
 }

@@ -7,7 +7,7 @@ use std::ptr::null_mut;
 use super::api::{Api, CUstream, Handle, Outcome, fetch};
 use super::module::Entry;
 
-const PTX: &str = concat!(include_str!("../../kernels/host_copy.ptx"), "\0");
+const PTX: &str = concat!(include_str!("../../kernels/transfers.ptx"), "\0");
 const GROUP_SIZE: u32 = 256;
 const GROUP_BYTES: usize = 16 * GROUP_SIZE as usize;
 /// Enough loads in flight to fill the link, and few enough to leave the GPU to other kernels.
@@ -19,7 +19,7 @@ pub(super) struct HostCopy(Entry);
 impl HostCopy {
     /// It stays loaded for as long as the current context.
     pub fn load(api: &Api) -> Outcome<Self> {
-        let (image, name) = (PTX.as_ptr().cast(), c"copy_within_host".as_ptr());
+        let (image, name) = (PTX.as_ptr().cast(), c"copy".as_ptr());
         // SAFETY: both texts end in a zero, and each call fills in a handle.
         unsafe {
             let module =
@@ -41,7 +41,8 @@ impl HostCopy {
     ) -> Outcome {
         let (Self(Handle(entry)), groups) =
             (self, len.div_ceil(GROUP_BYTES).min(MOST_GROUPS) as u32);
-        let mut values = [to, from, len as u64];
+        // The last parameter has 32 bits, which are the first of the 64 here.
+        let mut values = [to, from, len as u64, u64::from(groups * GROUP_SIZE)];
         let mut pointers = values.each_mut().map(|value| (&raw mut *value).cast::<c_void>());
         let parameters = pointers.as_mut_ptr();
         // SAFETY: these are the kernel's parameters, and it touches only the two ranges.

@@ -99,12 +99,14 @@ pub(super) fn allocate(gpu: &Arc<Gpu>, len: usize, memory: Memory) -> Result<All
 pub(super) unsafe fn import(
     gpu: &Arc<Gpu>,
     pages: NonNull<[u8]>,
+    writable: bool,
     owner: Box<dyn Send + Sync>,
 ) -> Result<Allocation> {
     gpu.common.scheduler.collect_if_idle();
     // SAFETY: the contract is the same.
-    let import = unsafe { gpu.common.imports.add(&gpu.context, pages, owner) }.map_err(
+    let import = unsafe { gpu.common.imports.add(&gpu.context, pages, writable, owner) }.map_err(
         |error| match error {
+            Error::Cuda { description, .. } if !writable => Error::Unsupported(description),
             Error::Cuda { code: INVALID_VALUE | OPERATING_SYSTEM, .. } => {
                 Error::unimportable(pages)
             }

@@ -10,11 +10,11 @@ use super::api::{
     unless,
 };
 use super::context::Context;
-use super::describe::Limits;
 use super::device::Gpu;
 use super::image;
 use super::memory::Allocation;
 use crate::backend;
+use crate::backend::grid::Grid;
 use crate::backend::recording::{Function, Parameter, Signature};
 use crate::error::{Error, Result, refuse};
 use crate::info::Memory;
@@ -25,6 +25,8 @@ const ERROR_LOG_BUFFER_SIZE: u32 = 6;
 // Values of `CUfunction_attribute`.
 const MAX_THREADS_PER_BLOCK: u32 = 0;
 const SHARED_SIZE_BYTES: u32 = 1;
+const LOCAL_SIZE_BYTES: u32 = 3;
+const NUM_REGS: u32 = 4;
 const MAX_DYNAMIC_SHARED_SIZE_BYTES: u32 = 8;
 /// `CU_LIMIT_STACK_SIZE`.
 const STACK_SIZE: u32 = 0;
@@ -110,6 +112,24 @@ impl Module {
 }
 
 impl backend::Module for Module {
+    fn kernel_names(&self) -> Result<Vec<String>> {
+        // SAFETY: the module is loaded, the array has room for `count` handles, and a name lasts as
+        // long as its module.
+        self.gpu.context.call(|api| unsafe {
+            let count = fetch(|count| api.cuModuleGetFunctionCount(count, self.handle.0))?;
+            let mut functions = vec![std::ptr::null_mut(); count as usize];
+            if count > 0 {
+                api.cuModuleEnumerateFunctions(functions.as_mut_ptr(), count, self.handle.0)?;
+            }
+            let name = |function| {
+                Ok(CStr::from_ptr(fetch(|name| api.cuFuncGetName(name, function))?)
+                    .to_string_lossy()
+                    .into())
+            };
+            functions.into_iter().map(name).collect()
+        })
+    }
+
     /// CUDA loads a kernel's code here at the latest, so no launch has to.
     fn function(&self, name: &str, stack_bytes: Option<u32>) -> Result<Arc<dyn Function>> {
         let entry = self.look_up("kernel", name, |api, symbol| {
@@ -119,9 +139,14 @@ impl backend::Module for Module {
         let signature = self.gpu.context.call(|api| {
             stack_bytes.map_or(Ok(()), |bytes| raise_stack_limit(api, bytes as usize))?;
             // SAFETY: the module is loaded.
-            unsafe { signature(api, entry, name, self.gpu.limits) }
+            unsafe { signature(api, entry, name, &self.gpu) }
         })?;
-        Ok(Arc::new(Kernel { entry: Handle(entry), signature, _code: self.code.clone() }))
+        Ok(Arc::new(Kernel {
+            entry: Handle(entry),
+            signature,
+            gpu: self.gpu.clone(),
+            _code: self.code.clone(),
+        }))
     }
 
     fn global(&self, name: &str) -> Result<(Arc<dyn backend::Allocation>, Range<usize>)> {
@@ -139,12 +164,25 @@ impl backend::Module for Module {
 pub(super) struct Kernel {
     pub entry: Entry,
     signature: Signature,
+    gpu: Arc<Gpu>,
     _code: Arc<Allocation>,
 }
 
 impl Function for Kernel {
     fn signature(&self) -> &Signature {
         &self.signature
+    }
+
+    fn occupancy(&self, grid: Grid) -> Result<u32> {
+        let (size, shared) =
+            (grid.group_size.iter().product::<u32>() as c_int, grid.dynamic_lds_bytes as usize);
+        let each = self.gpu.context.call(|api| {
+            // SAFETY: the module is loaded, and the call fills in one number.
+            fetch(|out| unsafe {
+                api.cuOccupancyMaxActiveBlocksPerMultiprocessor(out, self.entry.0, size, shared)
+            })
+        })?;
+        Ok(each.unsigned_abs() * self.gpu.info.compute_units)
     }
 }
 
@@ -166,7 +204,7 @@ unsafe fn signature(
     api: &Api,
     entry: CUfunction,
     name: &str,
-    limits: Limits,
+    Gpu { limits, info, .. }: &Gpu,
 ) -> Outcome<Signature> {
     let attribute = |number| {
         // SAFETY: it fills in one number.
@@ -188,7 +226,12 @@ unsafe fn signature(
         if unless(INVALID_VALUE, found)?.is_none() {
             break;
         }
-        parameters.push(Parameter { offset, size, label: format!("b{}", size * 8) });
+        parameters.push(Parameter {
+            offset,
+            size,
+            label: format!("b{}", size * 8),
+            is_pointer: false,
+        });
     }
     Ok(Signature {
         name: name.into(),
@@ -200,5 +243,8 @@ unsafe fn signature(
         required_group_size: None,
         static_lds_bytes,
         max_lds_bytes: limits.shared_bytes,
+        wave_size: info.wave_size,
+        registers: attribute(NUM_REGS)?,
+        scratch_bytes: attribute(LOCAL_SIZE_BYTES)?,
     })
 }

@@ -16,6 +16,8 @@ use crate::host::unwind::log;
 
 /// `PORTABLE | DEVICEMAP`, in both `cuMemHostAlloc` and `cuMemHostRegister`.
 const MAPPED_ON_EVERY_GPU: u32 = 3;
+/// `CU_MEMHOSTREGISTER_READ_ONLY`.
+const READ_ONLY: u32 = 8;
 const HUGE_PAGE: usize = 2 << 20;
 const LINES_PER_ALLOCATION: usize = 1024;
 
@@ -24,6 +26,7 @@ pub(super) struct Pinned {
     pub address: u64,
     start: Handle<*mut c_void>,
     len: usize,
+    writable: bool,
     /// What keeps registered pages mapped; `None` for pages that CUDA allocated.
     owner: ManuallyDrop<Option<Box<dyn Send + Sync>>>,
     context: Arc<Context>,
@@ -38,7 +41,14 @@ impl Pinned {
         }
         let start = allocate(context, len)?;
         let (address, owner) = (start.addr() as u64, ManuallyDrop::new(None));
-        Ok(Self { address, start: Handle(start), len, owner, context: context.clone() })
+        Ok(Self {
+            address,
+            start: Handle(start),
+            len,
+            writable: true,
+            owner,
+            context: context.clone(),
+        })
     }
 
     /// Registering huge pages is several times quicker than CUDA's own allocation.
@@ -50,7 +60,7 @@ impl Pinned {
         let skipped = mapping.as_ptr().align_offset(HUGE_PAGE);
         let pages = NonNull::from(&mut mapping[skipped..][..len]);
         // SAFETY: the mapping is the owner, and is not looked at again.
-        unsafe { Self::register(context, pages, Box::new(mapping)) }.ok()
+        unsafe { Self::register(context, pages, true, Box::new(mapping)) }.ok()
     }
 
     /// # Safety
@@ -59,14 +69,22 @@ impl Pinned {
     unsafe fn register(
         context: &Arc<Context>,
         pages: NonNull<[u8]>,
+        writable: bool,
         owner: Box<dyn Send + Sync>,
     ) -> Result<Self> {
         let (start, len) = (pages.as_ptr().cast(), pages.len());
+        let flags = MAPPED_ON_EVERY_GPU | if writable { 0 } else { READ_ONLY };
         // SAFETY: the owner is kept until the pages are unregistered.
-        context.call(|api| unsafe { api.cuMemHostRegister_v2(start, len, MAPPED_ON_EVERY_GPU) })?;
+        context.call(|api| unsafe { api.cuMemHostRegister_v2(start, len, flags) })?;
         let owner = ManuallyDrop::new(Some(owner));
-        let mut pinned =
-            Self { address: 0, start: Handle(start), len, owner, context: context.clone() };
+        let mut pinned = Self {
+            address: 0,
+            start: Handle(start),
+            len,
+            writable,
+            owner,
+            context: context.clone(),
+        };
         // SAFETY: it fills in one number.
         pinned.address = context
             .call(|api| fetch(|out| unsafe { api.cuMemHostGetDevicePointer_v2(out, start, 0) }))?;
@@ -124,17 +142,18 @@ impl Imports {
         &self,
         context: &Arc<Context>,
         pages: NonNull<[u8]>,
+        writable: bool,
         owner: Box<dyn Send + Sync>,
     ) -> Result<Import> {
         let mut imports = lock(&self.0);
         imports.retain(|import| import.strong_count() > 0);
         for pinned in imports.iter().filter_map(Weak::upgrade) {
-            if let Some(offset) = pinned.offset_of(pages) {
+            if let Some(offset) = pinned.offset_of(pages).filter(|_| pinned.writable || !writable) {
                 return Ok(Import { pinned, offset, _owner: Some(owner) });
             }
         }
         // SAFETY: the contract is the same.
-        let pinned = Arc::new(unsafe { Pinned::register(context, pages, owner) }?);
+        let pinned = Arc::new(unsafe { Pinned::register(context, pages, writable, owner) }?);
         imports.push(Arc::downgrade(&pinned));
         Ok(Import { pinned, offset: 0, _owner: None })
     }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::clock::Stamp;
+use super::clock::{Event, Stamp};
 use super::graph::Run;
 use super::module::Entry;
 use super::schedule::Cell;
 use crate::backend::grid::Grid;
-use crate::backend::recording::{Rows, Span};
+use crate::backend::recording::{Fill, Rows, Span};
 
 #[derive(Clone, Default)]
 pub(super) struct Plan {
@@ -39,9 +39,16 @@ pub(super) struct Point {
 pub(super) enum Work {
     Launch(Launch),
     Timestamp(Arc<Stamp>),
-    Copy { to: u64, from: u64, len: usize, within_host: bool },
+    Copy {
+        to: u64,
+        from: u64,
+        len: usize,
+        within_host: bool,
+    },
     CopyRows(Rows),
-    Fill { to: u64, words: usize, pattern: u32 },
+    Fill(Fill),
+    /// For the work of another library's stream.
+    WaitForEvent(Arc<Event>),
 }
 
 #[derive(Clone, Copy)]

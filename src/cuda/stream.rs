@@ -9,12 +9,13 @@ use cudarc::driver::sys::CUstreamBatchMemOpType::CU_STREAM_MEM_OP_WRITE_VALUE_64
 use super::api::{Api, CUDA_MEMCPY2D, CUstream, CUstreamBatchMemOpParams, Handle, Outcome};
 use super::context::{Context, create_stream};
 use super::plan::{Plan, Step, Work};
-use super::schedule;
+use super::schedule::Issuer;
 use crate::backend::recording::Rows;
 use crate::error::Result;
+use crate::info::Priority;
 
 /// `CU_STREAM_WAIT_VALUE_GEQ`.
-const AT_LEAST: u32 = 0;
+pub(super) const AT_LEAST: u32 = 0;
 /// `CU_DEVICE_ATTRIBUTE_MAX_PITCH`.
 const LARGEST_PITCH: usize = i32::MAX as usize;
 
@@ -26,13 +27,13 @@ pub(super) struct Stream {
 }
 
 impl Stream {
-    pub fn new(context: &Arc<Context>) -> Result<Self> {
-        let handle = context.call(create_stream)?;
+    pub fn new(context: &Arc<Context>, priority: Priority) -> Result<Self> {
+        let handle = context.call(|api| create_stream(api, priority))?;
         Ok(Self { handle, batch: Vec::new(), context: context.clone() })
     }
 }
 
-impl schedule::Stream for Stream {
+impl Issuer for Stream {
     fn run(&mut self, plan: &Plan, index: usize) -> Result<usize> {
         let (context, stream) = (&self.context, self.handle.0);
         if let Some(run) = plan.run_with(index).map(|place| &plan.runs[place]) {
@@ -61,6 +62,7 @@ impl schedule::Stream for Stream {
                     }
                 })
             }),
+            Work::WaitForEvent(ref event) => event.hold(stream),
             Work::Timestamp(ref stamp) => stamp.record(stream),
             Work::Copy { to, from, len, within_host } => {
                 let kernel = context.host_copy.filter(|_| within_host);
@@ -74,9 +76,16 @@ impl schedule::Stream for Stream {
             }
             // SAFETY: as above.
             Work::CopyRows(rows) => context.call(|api| unsafe { copy_rows(api, rows, stream) }),
-            Work::Fill { to, words, pattern } => {
+            Work::Fill(fill) => {
+                let (to, len, word) = fill.words();
                 // SAFETY: as above.
-                context.call(|api| unsafe { api.cuMemsetD32Async(to, pattern, words, stream) })
+                context.call(|api| unsafe {
+                    if len > 0 {
+                        api.cuMemsetD32Async(to, word, len / size_of::<u32>(), stream)?;
+                    }
+                    fill.odd_bytes()
+                        .try_for_each(|(to, byte)| api.cuMemsetD8Async(to, byte, 1, stream))
+                })
             }
         }?;
         Ok(1)

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 static FORKS: AtomicU32 = AtomicU32::new(0);
 
 /// The process in which something was made.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct ForkGuard(u32);
 
 impl ForkGuard {

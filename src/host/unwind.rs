@@ -1,7 +1,7 @@
 //! Keeps a panic in the caller's code from unwinding through this crate.
 //!
-//! The library runs its caller's code in two places: a `tracing` subscriber, and the drop of an
-//! import's owner. Either can be called between two steps that must both happen, such as writing
+//! The library runs its caller's code in three places: a `tracing` subscriber, the drop of an
+//! import's owner, and a future's waker. Each can be called between two steps that must both happen, such as writing
 //! packets to a ring and noting which memory they use. If a panic unwound from there, that memory
 //! could be freed under the GPU. So such a panic ends where it began. The panic hook has reported
 //! it by then.

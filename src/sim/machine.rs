@@ -56,6 +56,11 @@ impl Machine {
         self.process.kernel().monitor.on_report(Box::new(observer));
     }
 
+    /// Lets the driver add its names for addresses to the message of each later report.
+    pub(crate) fn annotate_reports(&self, annotate: impl Fn(&mut String) + Send + Sync + 'static) {
+        self.process.kernel().monitor.annotate_with(Box::new(annotate));
+    }
+
     /// Has a line for each later ioctl, packet and report passed to `observer`, which must not
     /// call the machine. Only the first observer counts, and a panic in it has no effect on the
     /// machine.

@@ -132,6 +132,8 @@ fn oldest_first<'a>(reports: impl Iterator<Item = &'a Numbered>) -> Vec<Report> 
     reports.into_iter().map(|(_, report)| report.clone()).collect()
 }
 
+/// Adds to a message what only the driver knows, such as the names of buffers.
+type Annotator = Box<dyn Fn(&mut String) + Send + Sync>;
 type ReportObserver = Box<dyn Fn(&Report) + Send + Sync>;
 type TraceObserver = Box<dyn Fn(fmt::Arguments<'_>) + Send + Sync>;
 
@@ -139,6 +141,7 @@ type TraceObserver = Box<dyn Fn(fmt::Arguments<'_>) + Send + Sync>;
 #[derive(Default)]
 pub(super) struct Monitor {
     log: Mutex<Log>,
+    annotator: OnceLock<Annotator>,
     report_observer: OnceLock<ReportObserver>,
     trace_observer: OnceLock<TraceObserver>,
     pub calls: Tally,
@@ -182,7 +185,14 @@ impl Monitor {
         }
     }
 
-    pub fn report(&self, report: Report) {
+    pub fn annotate_with(&self, annotator: Annotator) {
+        self.annotator.get_or_init(|| annotator);
+    }
+
+    pub fn report(&self, mut report: Report) {
+        if let Some(annotate) = self.annotator.get() {
+            annotate(&mut report.message);
+        }
         self.trace(format_args!("{report}"));
         let log = &mut *lock(&self.log);
         let number = log.count;

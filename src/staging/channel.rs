@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use crate::backend::recording::{Command, Recording};
 use crate::backend::submitter::{Submitter, Track};
-use crate::backend::{Device, Encoder, Kind, Queue, Word};
+use crate::backend::{Batch, Device, Encoder, Kind, Queue, QueueSpec, Word};
 use crate::error::{Error, Result};
 use crate::host::sync::lock;
+use crate::info::Priority;
 
 /// For the copies of all slots, which take a few milliseconds on a working engine.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -53,17 +54,24 @@ impl Channel {
         engine: Option<u32>,
     ) -> Result<Self> {
         let finished = device.word(0)?;
-        let queue = match device.queue(Kind::Copy, RING_BYTES, engine) {
-            // A slower engine is better than none.
-            Err(Error::OutOfQueues(_)) if engine.is_some() => {
-                device.queue(Kind::Copy, RING_BYTES, None)
-            }
-            queue => queue,
-        }?;
+        // If the GPU has run out of queues, a slower engine is better than none.
+        let create = |kind, engine| {
+            let spec =
+                QueueSpec { kind, ring_bytes: RING_BYTES, engine, priority: Priority::Normal };
+            device.queue(spec).map(|queue| (queue, kind))
+        };
+        let mut created = create(Kind::Copy, engine);
+        if matches!(created, Err(Error::OutOfQueues(_))) && engine.is_some() {
+            created = create(Kind::Copy, None);
+        }
+        if matches!(created, Err(Error::OutOfQueues(_))) && device.info().has_compute {
+            created = create(Kind::Compute, None);
+        }
+        let (queue, kind) = created?;
         let feed = Feed {
-            track: Track::new(&format!("{} (staging)", queue.name()), Kind::Copy),
+            track: Track::new(&format!("{} (staging)", queue.name()), kind),
             queue,
-            encoder: device.encoder(Kind::Copy),
+            encoder: device.encoder(kind),
             recording: Recording::default(),
             submitter: submitter.clone(),
         };
@@ -125,7 +133,7 @@ impl Feed {
             recording.commands.push(command);
             encoder.append(recording);
         }
-        submitter.submit((&mut **queue, track), (recording, &mut **encoder), TIMEOUT)
+        submitter.submit((&mut **queue, track), Batch::of(recording, &mut **encoder), TIMEOUT)
     }
 }
 

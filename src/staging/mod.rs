@@ -53,10 +53,18 @@ const STREAMED_WRITES: Range<usize> = 2 << 20..64 << 20;
 /// One device's staging. A pool's queue, slots and threads are made as transfers first need them,
 /// and transfers take turns with it.
 pub(crate) struct Stager {
-    for_memory: Mutex<Pool>,
+    for_memory: Mutex<Turns>,
     /// Apart, so that no other copy waits for a disk.
-    for_files: Mutex<Pool>,
+    for_files: Mutex<Turns>,
     submitter: Arc<Submitter>,
+}
+
+/// A pool, and what the transfers that wait for it need to know.
+#[derive(Default)]
+struct Turns {
+    pool: Pool,
+    /// When a transfer last timed out, and its error.
+    stall: Option<(Instant, Error)>,
 }
 
 impl Stager {
@@ -73,7 +81,7 @@ impl Stager {
     pub fn release_queues(&self) {
         for pool in [&self.for_memory, &self.for_files] {
             if let Ok(mut idle) = pool.try_lock() {
-                idle.release_queues();
+                idle.pool.release_queues();
             }
         }
     }
@@ -184,7 +192,7 @@ impl Stager {
 
     fn run<I: Iterator<Item: Send> + Send>(
         &self,
-        pool: &Mutex<Pool>,
+        pool: &Mutex<Turns>,
         device: &dyn Device,
         allocation: &Arc<dyn Allocation>,
         transfer: &Transfer<I>,
@@ -198,14 +206,20 @@ impl Stager {
     /// panic the queue is stopped before the caller can let go of `allocation`.
     fn with_crew(
         &self,
-        pool: &Mutex<Pool>,
+        pool: &Mutex<Turns>,
         device: &dyn Device,
         allocation: &Arc<dyn Allocation>,
         need: (Direction, usize),
         work: impl FnOnce(&Crew<'_>) -> Result<()>,
     ) -> Result<()> {
-        let mut kept = lock(pool);
-        let mut pool = std::mem::take(&mut *kept);
+        let arrival = Instant::now();
+        let mut turns = lock(pool);
+        // Otherwise each thread that is in line behind a stalled engine would add a whole timeout of
+        // its own to the wait of the next.
+        if let Some((_, error)) = turns.stall.as_ref().filter(|(time, _)| *time > arrival) {
+            return Err(error.clone());
+        }
+        let mut pool = std::mem::take(&mut turns.pool);
         let attempt = || match pool.crew(device, &self.submitter, need) {
             Err(Error::OutOfQueues(_)) => {
                 self.release_queues();
@@ -215,8 +229,11 @@ impl Stager {
         };
         let outcome = catch_unwind(AssertUnwindSafe(attempt));
         match outcome {
-            Ok(Ok(())) => *kept = pool,
+            Ok(Ok(())) => turns.pool = pool,
             _ => pool.abandon(allocation),
+        }
+        if let Ok(Err(error @ Error::Timeout(_))) = &outcome {
+            turns.stall = Some((Instant::now(), error.clone()));
         }
         outcome.unwrap_or_else(|panic| resume_unwind(panic))
     }

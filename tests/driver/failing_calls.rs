@@ -150,12 +150,13 @@ fn a_free_is_shielded_from_signals_and_never_made_again() {
     let is_blocked = || SigSet::thread_get_mask().unwrap().contains(Signal::SIGUSR1);
     let (rig, (sender, frees)) = (Rig::new(""), std::sync::mpsc::channel());
     let buffer = rig.gpu.alloc(1 << 20, Memory::Device).unwrap();
+    drop(buffer);
     let mut failure = Some(libc::EINTR);
     rig.machine.fail_calls(move |name| {
         (name == "FREE_MEMORY_OF_GPU").then(|| _ = sender.send(is_blocked()))?;
         failure.take()
     });
-    drop(buffer);
+    rig.gpu.trim();
     assert_eq!((frees.try_iter().collect(), is_blocked()), (vec![true], false));
 }
 

@@ -84,8 +84,7 @@ fn pages_that_cannot_be_imported_are_named_plainly() {
         assert_mentions(&error.to_string(), &[&format!("4096 bytes at {start:#x}")]);
         error.to_string()
     };
-    assert_mentions(&import(&rig.gpu, 1), &["whole 4096-byte pages"]);
-    assert_mentions(&import(&rig.gpu, 0), &["both reading and writing"]);
+    assert_mentions(&import(&rig.gpu, 1), &["both reading and writing", "import_read_only"]);
     rig.expect_report("read-only");
 }
 

@@ -158,3 +158,52 @@ fn objects_of_other_devices() {
     assert_refused(rig.gpu.copy_list().wait(&foreign_signal, 1), &["another platform"]);
     assert_refused(ours.share_with(&elsewhere.peer()), &["different platforms"]);
 }
+
+#[test]
+fn arguments_come_in_every_usual_form_and_a_float_is_no_pointer() {
+    use hcq::{Arg, Packed};
+    let rig = Rig::new("");
+    let (kernel, word) = (rig.kernel("multiply_add"), rig.buffer(Memory::Host, &[1u32]));
+    let (mut list, one) = (rig.gpu.compute_list(), Grid::linear(1, 1));
+    let each = [Arg::Buffer(&word), Arg::Buffer(&word), Arg::value(&2u32), Arg::value(&0u32)];
+    // SAFETY: one work-item touches the one word, and the list that has a null pointer is not run.
+    unsafe {
+        let slot = list.exec(&kernel, one, each).unwrap();
+        list.exec(&kernel, one, each.to_vec()).unwrap();
+        list.exec(&kernel, one, (Some(&word), word.address() as usize, [2u16, 0], [0u8; 4]))
+            .unwrap();
+        rig.gpu
+            .compute_list()
+            .exec(&kernel, one, (None::<&hcq::Buffer>, &word, 0u32, 0u32))
+            .unwrap();
+
+        assert_refused(
+            list.exec(&kernel, one, (&word, 1f64, 0u32, 0u32)),
+            &["argument 2", "not a floating-point"],
+        );
+        assert_refused(list.exec(&kernel, one, (&word, &word, true, 0u32)), &["4 bytes, not 1"]);
+        assert_refused(
+            list.exec(&kernel, one, Packed(&[0; 20])),
+            &["24 bytes of arguments, not 20"],
+        );
+        assert_refused(list.patch_arg(slot, 0, 1f64), &["argument 1", "not a floating-point"]);
+        assert_refused(list.patch_arg(slot, 4, 0u32), &["no argument 4"]);
+        assert_refused(
+            list.patch_arg(slot, 0, rig.peer().alloc(4, Memory::Host).unwrap()),
+            &["share_with"],
+        );
+    }
+    assert_refused(list.update(&word, &[0u8; 5]), &["5 bytes at offset 0"]);
+    assert_refused(
+        list.update(&rig.gpu.alloc(999, Memory::Host).unwrap(), &[0u8; 257]),
+        &["at most 256"],
+    );
+    assert_refused(rig.gpu.copy_list().label("first"), &["no command"]);
+    // SAFETY: it is refused.
+    assert_refused(
+        unsafe { rig.gpu.copy_queue().unwrap().wait_for_stream(std::ptr::null_mut()) },
+        &["not on a CUDA device"],
+    );
+    rig.compute(&mut list);
+    assert_eq!(word.to_vec::<u32>().unwrap(), [8]);
+}

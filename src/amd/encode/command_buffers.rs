@@ -12,6 +12,7 @@ use crate::amd::gpu::Gpu;
 use crate::amd::memory::command_memory::CommandMemory;
 use crate::backend::Hold;
 use crate::error::Result;
+use crate::host::fork::ForkGuard;
 
 /// How many of the oldest buffers are checked for being idle. Buffers finish in the order of their
 /// submission, unless they went to different queues.
@@ -40,6 +41,7 @@ pub struct CommandBuffer {
     /// Whether the kernels of that version read their arguments from VRAM.
     pub uses_vram: bool,
     pub upload: Upload,
+    fork_guard: ForkGuard,
 }
 
 impl CommandBuffer {
@@ -51,6 +53,25 @@ impl CommandBuffer {
 
     fn is_idle(&self) -> bool {
         Arc::strong_count(&self.hold) == 1
+    }
+
+    /// Says whether the memory may be freed if an allocation fails. Returns whether it is still there.
+    fn set_spare(&self, is_spare: bool) -> bool {
+        if !self.is_listed {
+            return true;
+        }
+        let mut contents = Self::memory(&self.hold).contents();
+        contents.is_spare = is_spare;
+        contents.blocks.is_some()
+    }
+}
+
+impl Drop for CommandBuffer {
+    fn drop(&mut self) {
+        // It no longer has a list, so a queue that still holds it must not be taken for that.
+        if self.fork_guard.is_same_process() {
+            self.set_spare(false);
+        }
     }
 }
 
@@ -75,6 +96,10 @@ impl CommandBuffers {
     }
 
     pub fn push(&mut self, buffer: CommandBuffer) {
+        // The newest is never a spare. If it has just been taken out, the one before it is already.
+        if let Some(earlier) = self.all.back() {
+            earlier.set_spare(true);
+        }
         self.all.push_back(buffer);
     }
 
@@ -90,6 +115,7 @@ impl CommandBuffers {
         let idle = candidates.find(|&index| buffers[index].is_idle());
         if let Some(buffer) = idle.and_then(|index| buffers.remove(index))
             && buffer.len >= len
+            && buffer.set_spare(false)
         {
             return Ok(buffer);
         }
@@ -100,7 +126,15 @@ impl CommandBuffers {
             .map_err(|error| error.asked_for(len).needed_for("a list's commands"))?;
         let (len, hold) = (block.len, Arc::new(CommandMemory::new(block)));
         let (version, upload) = Default::default();
-        Ok(CommandBuffer { hold, len, version, is_listed: false, uses_vram: false, upload })
+        Ok(CommandBuffer {
+            hold,
+            len,
+            version,
+            is_listed: false,
+            uses_vram: false,
+            upload,
+            fork_guard: gpu.vm.kfd.fork_guard,
+        })
     }
 
     /// Now and then frees the buffers that a past burst of submissions has left over. Freeing each

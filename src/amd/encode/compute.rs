@@ -12,7 +12,6 @@ use std::sync::atomic::{Ordering, fence};
 
 use super::command_buffers::{CommandBuffer, CommandBuffers, Version};
 use super::log_packets;
-use super::patch_log::PatchLog;
 use super::pm4_words::{PIECE_WORDS, Pm4Words, kernel_of};
 use super::upload::Upload;
 use crate::amd::discovery::generation::Compute;
@@ -20,6 +19,7 @@ use crate::amd::gpu::Gpu;
 use crate::amd::memory::command_memory::Blocks;
 use crate::amd::packets::RingFormat;
 use crate::amd::packets::pm4::{self, Release, ScratchRegisters};
+use crate::backend::patch_log::PatchLog;
 use crate::backend::recording::{Command, Recording};
 use crate::backend::switches::Switches;
 use crate::backend::{Encoder, Fence, Hold};
@@ -96,7 +96,10 @@ impl ComputeEncoder {
 
     /// Writes this version of the list to a command buffer that no queue is using.
     pub fn write_buffer(&mut self, recording: &Recording) -> Result<()> {
-        let mut buffer = self.buffers.take_idle(&self.gpu, self.buffer_bytes())?;
+        // After a failure, the newest buffer that is left may be a spare. It must not be taken for
+        // up to date.
+        let taken = self.buffers.take_idle(&self.gpu, self.buffer_bytes());
+        let mut buffer = taken.inspect_err(|_| self.change_layout())?;
         // The thread that let go of the buffer had seen the GPU finish with it. This orders our
         // writes after that.
         fence(Ordering::Acquire);
@@ -188,7 +191,8 @@ impl ComputeEncoder {
         let (is_inline, offset) = (self.is_inline(), self.words_offset());
         let argument_bytes = self.list.state.argument_bytes;
         let is_new_layout = buffer.version.layout != self.layout;
-        let Blocks { host, vram } = &mut *CommandBuffer::memory(&buffer.hold).blocks();
+        let mut contents = CommandBuffer::memory(&buffer.hold).contents();
+        let Blocks { host, vram } = contents.blocks.as_mut().expect("only spare buffers are freed");
         if is_new_layout {
             if self.wants_vram() && vram.as_ref().is_none_or(|block| block.len < argument_bytes) {
                 *vram = None;
@@ -246,8 +250,8 @@ impl ComputeEncoder {
     fn encode_upload_of_newest(&mut self, words: &mut Vec<u32>) {
         let (offset, start) = (self.upload_offset(), words.len());
         let Some(buffer) = self.buffers.newest_mut() else { return };
-        let Blocks { host, vram: Some(vram) } = &mut *CommandBuffer::memory(&buffer.hold).blocks()
-        else {
+        let mut contents = CommandBuffer::memory(&buffer.hold).contents();
+        let Some(Blocks { host, vram: Some(vram) }) = &mut contents.blocks else {
             return;
         };
         let address = host.address();

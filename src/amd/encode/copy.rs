@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use super::overlap::Overlap;
 use crate::amd::gpu::Gpu;
 use crate::amd::packets::{Caches, sdma};
-use crate::backend::recording::{Command, Recording};
+use crate::backend::recording::{Command, Mark, Recording};
 use crate::backend::switches::Switches;
 use crate::backend::{Encoder, Hold};
 
@@ -142,19 +142,20 @@ impl CopyEncoder {
                     self.emit_own_packets(recording, &row);
                 }
             }
-            Command::Fill { to, len, pattern, .. } => {
+            Command::Fill(fill) => {
+                let (to, len, word) = fill.words();
                 for (offset, len) in split(len, sdma::MAX_FILL_BYTES) {
-                    self.emit(&sdma::fill(to + offset, len, pattern));
+                    self.emit(&sdma::fill(to + offset, len, word));
+                }
+                // No proven client fills single bytes at odd addresses, but they all copy them (S10).
+                for (to, byte) in fill.odd_bytes() {
+                    self.emit(&sdma::copy(to, fill.byte_table + u64::from(byte), 1));
                 }
             }
             Command::Wait(mark) => self.emit(&sdma::wait_at_least(mark.address, mark.value)),
             Command::Signal(first, second) => {
                 for mark in [Some(first), second].into_iter().flatten() {
-                    self.emit(&sdma::fence(mark.address, mark.value, engine.fence));
-                    self.emit(&sdma::wake(
-                        self.gpu.monitor.events.mailbox(mark.wake),
-                        engine.fence,
-                    ));
+                    self.emit(&signal(&self.gpu, mark));
                 }
             }
             Command::Timestamp(address) => self.emit(&sdma::timestamp(address)),
@@ -174,8 +175,16 @@ impl CopyEncoder {
     }
 }
 
+/// Stores the value, and wakes the host.
+pub fn signal(gpu: &Gpu, mark: Mark) -> [u32; 10] {
+    let (flags, mut words) = (gpu.chip.generation.sdma.fence, [0; 10]);
+    words[..4].copy_from_slice(&sdma::fence(mark.address, mark.value, flags));
+    words[4..].copy_from_slice(&sdma::wake(gpu.monitor.events.mailbox(mark.wake), flags));
+    words
+}
+
 fn is_transfer(command: &Command) -> bool {
-    matches!(command, Command::Copy { .. } | Command::CopyRows(_) | Command::Fill { .. })
+    matches!(command, Command::Copy { .. } | Command::CopyRows(_) | Command::Fill(_))
 }
 
 /// The offsets and lengths of the packets for `len` bytes. There is none for no bytes (S2).

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::argument_block::ArgumentBlock;
 pub use super::argument_block::DispatchEnvironment;
+use super::occupancy::Capacity;
 use crate::amd::discovery::generation::Compute;
 use crate::amd::gpu::Gpu;
 use crate::amd::packets::halves;
@@ -17,6 +18,7 @@ use crate::error::{Result, refuse};
 
 /// Runs the waves privileged, without which some chips cannot save them (P4).
 const RSRC1_PRIV: u32 = 1 << 20;
+const RSRC1_VGPR_BLOCKS: u32 = 0x3F;
 const RSRC2_SCRATCH_ENABLE: u32 = 1 << 0;
 /// Lets Linux's trap handler run, which saves waves for preemption. Compilers leave it clear for
 /// the firmware to set, but the firmware does so only for AQL (P25).
@@ -40,6 +42,7 @@ pub struct Kernel {
     lds_granule_log2: u32,
     /// The scratch that a wave needs.
     pub scratch_bytes: u32,
+    capacity: Capacity,
     _code: Arc<dyn Allocation>,
 }
 
@@ -96,7 +99,8 @@ impl Kernel {
         let privilege = if gpu.privileged_waves || as_tinygrad { RSRC1_PRIV } else { 0 };
         let trap = if compute.sets_trap_present && !as_tinygrad { RSRC2_TRAP_PRESENT } else { 0 };
         Ok(Self {
-            signature: signature(info, compute),
+            signature: signature(info, compute, private_bytes as u32),
+            capacity: Capacity::of(gpu, compute),
             block: ArgumentBlock {
                 info: info.clone(),
                 private_bytes: private_bytes as u32,
@@ -161,9 +165,17 @@ impl Function for Kernel {
     fn signature(&self) -> &Signature {
         &self.signature
     }
+
+    fn entry(&self) -> Option<u64> {
+        Some(self.entry)
+    }
+
+    fn occupancy(&self, grid: Grid) -> Result<u32> {
+        Ok(self.capacity.resident_groups(&self.signature, grid))
+    }
 }
 
-fn signature(info: &KernelInfo, compute: &Compute) -> Signature {
+fn signature(info: &KernelInfo, compute: &Compute, scratch_bytes: u32) -> Signature {
     let parameters: Option<Vec<_>> =
         info.args.as_ref().map(|args| args.iter().map(parameter).collect());
     let parameter_bytes = match (&parameters, info.kernarg_bytes) {
@@ -181,6 +193,12 @@ fn signature(info: &KernelInfo, compute: &Compute) -> Signature {
         required_group_size: info.required_group_size,
         static_lds_bytes: info.lds_bytes,
         max_lds_bytes: compute.family.max_lds_bytes,
+        wave_size: info.wave_size(),
+        // The descriptor counts blocks of 256 registers a wave, less one.
+        registers: info
+            .vgprs
+            .unwrap_or(((info.launch.rsrc1 & RSRC1_VGPR_BLOCKS) + 1) * 256 / info.wave_size()),
+        scratch_bytes,
     }
 }
 
@@ -191,5 +209,10 @@ fn parameter(arg: &ArgInfo) -> Parameter {
         (None, _) => format!("{}-byte value", arg.bytes),
     };
     let label = arg.name.as_ref().map_or(kind.clone(), |name| format!("{kind} {name}"));
-    Parameter { offset: arg.offset as usize, size: arg.bytes as usize, label }
+    Parameter {
+        offset: arg.offset as usize,
+        size: arg.bytes as usize,
+        label,
+        is_pointer: arg.kind == ArgKind::Buffer,
+    }
 }

@@ -5,9 +5,9 @@ mod command_buffers;
 pub mod compute;
 pub mod copy;
 pub mod kernel;
+mod occupancy;
 mod overlap;
-mod patch_log;
-mod pm4_words;
+pub mod pm4_words;
 mod upload;
 
 use crate::amd::packets::{RingFormat, text};

@@ -41,7 +41,7 @@ impl Overlap {
                 range(rows.to, rows.count * rows.to_pitch, false),
                 range(rows.from, rows.count * rows.from_pitch, false),
             ),
-            Command::Fill { to, len, imported, .. } => (range(to, len, imported), 0..0),
+            Command::Fill(fill) => (range(fill.to, fill.len, fill.imported), 0..0),
             _ => unreachable!("not a transfer"),
         };
         let must_drain =

@@ -14,7 +14,7 @@ use crate::amd::discovery::generation::Compute;
 use crate::amd::gpu::events::Events;
 use crate::amd::packets::halves;
 use crate::amd::packets::pm4::{self, ScratchRegisters, register};
-use crate::backend::recording::{Command, Dispatch, Recording};
+use crate::backend::recording::{Command, Dispatch, Mark, Recording};
 use crate::backend::switches::Switches;
 
 /// A long list is cut into indirect buffers of this length, which keeps each aligned (P22).
@@ -76,6 +76,17 @@ pub fn kernel_of<'a>(recording: &'a Recording, dispatch: &Dispatch) -> &'a Kerne
     function.downcast_ref().expect("the API admits only kernels of the list's own device")
 }
 
+pub fn wait(words: &mut Vec<u32>, mark: Mark, switches: Switches) {
+    let offload = !switches.contains(Switches::NO_OFFLOAD);
+    words.extend_from_slice(&pm4::wait_at_least(mark.address, mark.value, offload));
+}
+
+/// Writes the caches back, stores the value, and wakes the host.
+pub fn signal(words: &mut Vec<u32>, mark: Mark, compute: &Compute, events: &Events) {
+    words.extend_from_slice(&pm4::store(mark.address, mark.value, compute.release));
+    words.extend_from_slice(&pm4::wake(events.mailbox(mark.wake)));
+}
+
 impl Pm4Words {
     pub fn new(compute: &'static Compute, switches: Switches) -> Self {
         let resent_scratch = switches.contains(Switches::ALL_REGISTERS).then(Default::default);
@@ -99,11 +110,7 @@ impl Pm4Words {
 
     #[inline]
     pub fn push(&mut self, recording: &Recording, command: &Command, events: &Events) {
-        let room = PIECE_WORDS - self.words.len() % PIECE_WORDS;
-        if room < COMMAND_WORDS {
-            // No packet may cross from one indirect buffer into the next.
-            self.words.resize(self.words.len() + room, pm4::ONE_WORD_NOP);
-        }
+        self.stay_within_piece();
         let start = self.words.len();
         let placed = if let Command::Dispatch(dispatch) = command {
             self.dispatch(recording, dispatch)
@@ -112,6 +119,36 @@ impl Pm4Words {
             Placed::default()
         };
         self.placed.push(Placed { words: start..self.words.len(), ..placed });
+    }
+
+    /// Pads to the end of the indirect buffer if the next command might cross it, as no packet may.
+    #[inline]
+    fn stay_within_piece(&mut self) {
+        let room = PIECE_WORDS - self.words.len() % PIECE_WORDS;
+        if room < COMMAND_WORDS {
+            self.words.resize(self.words.len() + room, pm4::ONE_WORD_NOP);
+        }
+    }
+
+    /// Copies with the command processor's DMA engine, which is slow but needs no kernel (P26).
+    /// Staging falls back on this when the GPU has no copy queue left.
+    fn copy(&mut self, ranges: impl Iterator<Item = (u64, u64)>, len: usize) {
+        if !self.state.coherent {
+            self.invalidate_everything();
+        }
+        for (to, from) in ranges {
+            for offset in (0..len).step_by(pm4::MAX_DMA_BYTES) {
+                self.stay_within_piece();
+                let len = pm4::MAX_DMA_BYTES.min(len - offset);
+                self.words.extend_from_slice(&pm4::dma(
+                    to + offset as u64,
+                    from + offset as u64,
+                    len,
+                ));
+            }
+        }
+        self.words.extend_from_slice(&pm4::dma_wait());
+        self.state.unreleased = true;
     }
 
     /// Not inlined, which keeps the code for recording a dispatch small and quick.
@@ -139,12 +176,9 @@ impl Pm4Words {
                 let State { drained, coherent, sent, .. } = State::default();
                 self.state = State { drained, coherent, sent, unreleased: true, ..self.state };
             }
-            Command::Dispatch(_)
-            | Command::Copy { .. }
-            | Command::CopyRows(_)
-            | Command::Fill { .. } => {
-                unreachable!("not such a command")
-            }
+            Command::Copy { to, from, len, .. } => self.copy([(to, from)].into_iter(), len),
+            Command::CopyRows(rows) => self.copy(rows.addresses(), rows.len),
+            Command::Dispatch(_) | Command::Fill(_) => unreachable!("not such a command"),
         }
     }
 
@@ -182,22 +216,10 @@ impl Pm4Words {
     /// Appends a command whose words depend on nothing before it.
     fn push_stateless(&mut self, command: &Command, events: &Events) {
         match *command {
-            Command::Wait(mark) => {
-                let offload = !self.switches.contains(Switches::NO_OFFLOAD);
-                self.words.extend_from_slice(&pm4::wait_at_least(
-                    mark.address,
-                    mark.value,
-                    offload,
-                ));
-            }
+            Command::Wait(mark) => wait(&mut self.words, mark, self.switches),
             Command::Signal(first, second) => {
                 for mark in [Some(first), second].into_iter().flatten() {
-                    self.words.extend_from_slice(&pm4::store(
-                        mark.address,
-                        mark.value,
-                        self.compute.release,
-                    ));
-                    self.words.extend_from_slice(&pm4::wake(events.mailbox(mark.wake)));
+                    signal(&mut self.words, mark, self.compute, events);
                 }
             }
             Command::Timestamp(address) => self.words.extend_from_slice(&pm4::timestamp(address)),

@@ -26,6 +26,9 @@ use crate::info::DeviceInfo;
 use doorbells::Doorbells;
 use monitor::{Health, Monitor};
 
+/// The most work-items of a group, on every generation.
+const MAX_GROUP_SIZE: u32 = 1024;
+
 pub struct Gpu {
     pub info: DeviceInfo,
     pub node: Node,
@@ -92,6 +95,7 @@ impl Gpu {
         let share_bytes = is_share.then(|| node.memory_bytes(os)).flatten();
         let memory_bytes = share_bytes.unwrap_or(memory.vram.total_heap_size);
         let visible_bytes = memory.cpu_accessible_vram.total_heap_size;
+        let compute = chip.generation.compute.as_ref();
         let links = Links::read(os, node)?;
         let info = DeviceInfo {
             name,
@@ -99,10 +103,14 @@ impl Gpu {
             pci_address: node.pci_address(),
             is_virtual: node.is_virtual(),
             is_integrated: chip.integrated,
-            has_compute: chip.generation.compute.is_some(),
+            has_compute: compute.is_some(),
             resident_compute_queues: node.count("num_cp_queues").ok(),
             // Cut-down cards have fewer than the chip, so the topology is asked (K6).
             compute_units: node.count("simd_count")? / node.count("simd_per_cu")?,
+            wave_size: node.count("wave_front_size")?,
+            max_lds_bytes: compute.map_or(0, |compute| compute.family.max_lds_bytes),
+            max_group_size: compute.map_or(0, |_| MAX_GROUP_SIZE),
+            max_groups: compute.map_or([0; 3], |compute| compute.max_groups),
             max_clock_mhz: (device.max_engine_clock / 1000) as u32,
             memory_bytes,
             bar_bytes: Some(if chip.integrated {
@@ -140,6 +148,14 @@ impl Gpu {
             compute_queues: AtomicU32::new(0),
             vm,
         })
+    }
+
+    /// Frees the memory that is only kept for later use.
+    pub fn trim(&self) {
+        self.indirect_buffers.free_spares();
+        for pool in [&self.vram, &self.pinned, &self.arguments, &self.control, &self.commands] {
+            pool.free_empty_slabs();
+        }
     }
 
     /// How it launches kernels, or why it does not.

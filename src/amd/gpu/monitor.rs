@@ -26,7 +26,8 @@ pub trait Watched: Send + Sync {
     fn health(&self) -> &Health;
     /// The error that Linux has reported for it, if any.
     fn error(&self) -> Option<Fault>;
-    fn state_if_busy(&self) -> Option<QueueState>;
+    /// Decoding the packets takes far longer than the rest.
+    fn state_if_busy(&self, with_packets: bool) -> Option<QueueState>;
 }
 
 /// Whether a GPU still runs this process's work.
@@ -51,6 +52,7 @@ impl Health {
                 device: self.name.clone(),
                 fault: fault.clone(),
                 page_fault: page_fault.clone(),
+                context: None,
             }),
         }
     }
@@ -155,16 +157,19 @@ impl Monitor {
             }
         }
         self.poll(gpu)?;
-        let mut page_fault = page_fault::last(&gpu.vm);
+        // A wait with no time is a poll, and must stay cheap.
+        let is_diagnosed = !timeout.is_zero();
+        let mut page_fault = is_diagnosed.then(|| page_fault::last(&gpu.vm)).flatten();
         let mut queues = Vec::new();
         for queue in self.live_queues() {
-            let Some(state) = queue.state_if_busy() else { continue };
-            if page_fault.is_none() && queue.health().bit != gpu.bit {
+            let Some(state) = queue.state_if_busy(is_diagnosed) else { continue };
+            if is_diagnosed && page_fault.is_none() && queue.health().bit != gpu.bit {
                 page_fault = page_fault::last(&queue.health().vm);
             }
             queues.push(state);
         }
-        let timeout = Timeout { awaited: awaited(), after: timeout, queues, page_fault };
+        let timeout =
+            Timeout { awaited: awaited(), after: timeout, queues, page_fault, label: None };
         Err(Error::Timeout(Box::new(timeout)))
     }
 

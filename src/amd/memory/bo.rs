@@ -65,8 +65,10 @@ unsafe impl Send for Bo {}
 unsafe impl Sync for Bo {}
 
 struct Imported {
+    /// Where the host has the first page.
+    address: usize,
     /// Declared before the owner, so that it is dropped while the pages are still mapped.
-    claim: Withheld,
+    _claim: Option<Withheld>,
     _owner: Box<dyn Send + Sync>,
 }
 
@@ -97,30 +99,43 @@ impl Bo {
         allocate().map_err(|error| name_exhaustion(error, len, memory))
     }
 
-    /// Registers the caller's pages, at a GPU address of their own so that imports never collide
-    /// (K34). They are cached as `heap` is.
+    /// Registers the pages that hold the caller's bytes, at a GPU address of their own so that
+    /// imports never collide (K34). They are cached as `heap` is.
     ///
     /// # Safety
     ///
-    /// `pages` is made of whole pages. It stays mapped, and free of Rust references, until `owner`
-    /// is dropped.
+    /// `bytes` stays mapped, and free of Rust references, until `owner` is dropped.
     pub unsafe fn import(
         vm: &Arc<Vm>,
         heap: Heap,
-        pages: NonNull<[u8]>,
+        bytes: NonNull<[u8]>,
         owner: Box<dyn Send + Sync>,
     ) -> Result<Self> {
-        let (len, flags) = (pages.len(), KFD_IOC_ALLOC_MEM_FLAGS_USERPTR | heap.host_flags());
-        let imported = Imported { claim: Withheld::new(&vm.kfd, pages)?, _owner: owner };
+        let (start, end) = (bytes.addr().get(), bytes.addr().get().saturating_add(bytes.len()));
+        let pages = |from: usize, to: usize| {
+            let first = NonNull::new(bytes.cast::<u8>().as_ptr().with_addr(from))?;
+            (from < to).then(|| NonNull::slice_from_raw_parts(first, to - from))
+        };
+        let outer =
+            end.checked_next_multiple_of(PAGE).and_then(|end| pages(start / PAGE * PAGE, end));
+        let outer = outer.ok_or_else(|| Error::unimportable(bytes))?;
+        // A forked child keeps the first and last page if they hold anything else, such as other
+        // objects of the heap, without which it would crash.
+        let inner = pages(start.next_multiple_of(PAGE), end / PAGE * PAGE);
+        let _claim = inner.map(|inner| Withheld::new(&vm.kfd, inner)).transpose()?;
+        let imported =
+            Imported { address: outer.as_ptr().expose_provenance(), _claim, _owner: owner };
+        let flags = KFD_IOC_ALLOC_MEM_FLAGS_USERPTR | heap.host_flags();
         let register = || {
-            let (mut bo, _) = Self::allocate(vm, reserve(vm, len, PAGE)?, flags, Some(imported))?;
-            bo.host = Some(pages.cast());
+            let (mut bo, _) =
+                Self::allocate(vm, reserve(vm, outer.len(), PAGE)?, flags, Some(imported))?;
+            bo.host = Some(outer.cast());
             bo.map_on(&[vm.gpu_id])?;
             Ok(bo)
         };
         register().map_err(|error| match errno_of(&error) {
-            Some(Errno::EPERM | Errno::EFAULT) => Error::unimportable(pages),
-            _ => name_exhaustion(error, len, Memory::Host).needed_for("an import"),
+            Some(Errno::EPERM | Errno::EFAULT) => Error::unimportable(bytes),
+            _ => name_exhaustion(error, bytes.len(), Memory::Host).needed_for("an import"),
         })
     }
 
@@ -131,7 +146,7 @@ impl Bo {
         flags: u32,
         imported: Option<Imported>,
     ) -> Result<(Self, u64)> {
-        let pages = imported.as_ref().map(|it| it.claim.pages.as_ptr().expose_provenance());
+        let pages = imported.as_ref().map(|it| it.address);
         let request = uapi::AllocMemory {
             va_addr: range.address(),
             size: range.bytes().len() as u64,

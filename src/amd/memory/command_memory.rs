@@ -1,4 +1,5 @@
-//! The memory of command buffers, and a directory through which a timeout can show their packets.
+//! The memory of command buffers, and a directory of the long ones. Through that, a timeout can show
+//! their packets, and an allocation that fails can free the spare ones.
 
 use std::any::Any;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,8 +9,15 @@ use super::pool::Block;
 use crate::backend::Hold;
 use crate::host::sync::lock;
 
-/// The lock keeps a timeout from reading the memory while its list rewrites it.
-pub struct CommandMemory(Mutex<Blocks>);
+/// The lock keeps others from reading or freeing the memory while its list uses it.
+pub struct CommandMemory(Mutex<Contents>);
+
+pub struct Contents {
+    /// `None` once it has been freed because memory was short.
+    pub blocks: Option<Blocks>,
+    /// Whether its list has moved on to a newer buffer, and keeps this one only for reuse.
+    pub is_spare: bool,
+}
 
 pub struct Blocks {
     pub host: Block,
@@ -19,11 +27,11 @@ pub struct Blocks {
 
 impl CommandMemory {
     pub fn new(host: Block) -> Self {
-        Self(Mutex::new(Blocks { host, vram: None }))
+        Self(Mutex::new(Contents { blocks: Some(Blocks { host, vram: None }), is_spare: false }))
     }
 
     #[inline]
-    pub fn blocks(&self) -> MutexGuard<'_, Blocks> {
+    pub fn contents(&self) -> MutexGuard<'_, Contents> {
         lock(&self.0)
     }
 }
@@ -46,11 +54,26 @@ impl IndirectBuffers {
         known.push(Arc::downgrade(memory));
     }
 
+    /// Frees the spare buffers that no queue is using.
+    pub fn free_spares(&self) {
+        let known = lock(&self.0).clone();
+        for memory in known.iter().filter_map(Weak::upgrade) {
+            let Some(mut contents) = memory.downcast_ref().map(CommandMemory::contents) else {
+                continue;
+            };
+            // One reference is its list's and one is ours. Any other is that of a queue.
+            if contents.is_spare && Arc::strong_count(&memory) == 2 {
+                contents.blocks = None;
+            }
+        }
+    }
+
     /// Reads `words` words at a GPU address, if they all lie in one live command buffer.
     pub fn read(&self, address: u64, words: usize) -> Option<Vec<u32>> {
         let known = lock(&self.0).clone();
         known.iter().filter_map(Weak::upgrade).find_map(|memory| {
-            let block = &memory.downcast_ref::<CommandMemory>()?.blocks().host;
+            let contents = memory.downcast_ref::<CommandMemory>()?.contents();
+            let block = &contents.blocks.as_ref()?.host;
             let start = usize::try_from(address.checked_sub(block.address())?).ok()?;
             let inside = start.is_multiple_of(4) && start.checked_add(words * 4)? <= block.len;
             let word = |index: usize| block.bo.word(block.offset + start + index * 4).load(Relaxed);

@@ -29,7 +29,7 @@ pub fn withhold(kfd: &Kfd, pages: NonNull<[u8]>) -> Result<()> {
 pub struct Withheld {
     /// Weak, so that a claim that is leaked with its buffer keeps no file open.
     kfd: Weak<Kfd>,
-    pub pages: NonNull<[u8]>,
+    pages: NonNull<[u8]>,
 }
 
 impl Withheld {

@@ -9,7 +9,7 @@ use crate::host::sync::lock;
 
 /// A cache line, so that no two signals share one.
 const SMALLEST: usize = 64;
-const LARGEST: usize = 64 << 10;
+pub const LARGEST: usize = 64 << 10;
 const CLASSES: usize = (LARGEST / SMALLEST).ilog2() as usize + 1;
 const SLAB_BYTES: usize = HUGE_PAGE;
 
@@ -83,6 +83,10 @@ impl Pool {
         if slabs[index].lent == 0 && slabs.iter().filter(|slab| slab.lent == 0).count() > 1 {
             slabs.remove(index);
         }
+    }
+
+    pub fn free_empty_slabs(&self) {
+        self.classes.iter().for_each(|slabs| lock(slabs).retain(|slab| slab.lent > 0));
     }
 
     fn new_bo(&self, len: usize) -> Result<Bo> {

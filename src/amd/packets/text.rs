@@ -60,6 +60,13 @@ fn describe_pm4(words: &[u32]) -> (usize, String) {
     let packet = &words[..len.min(words.len())];
     let text = match (header >> 8 & 0xFF, &packet[1..]) {
         (NOP, _) => "NOP".into(),
+        (SET_SH_REG, &[register::PGM_LO, low, high]) => {
+            format!(
+                "SET_SH_REG PGM_LO{}, which is {}",
+                hex(&[low, high]),
+                address(low << 8, high << 8 | low >> 24)
+            )
+        }
         (SET_SH_REG, [first, values @ ..]) => {
             format!("SET_SH_REG {}{}", register_name(*first), hex(values))
         }

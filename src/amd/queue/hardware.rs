@@ -14,13 +14,12 @@ use crate::amd::kfd::uapi;
 use crate::amd::kfd::{errno_of, since};
 use crate::amd::memory::address_range::PAGE;
 use crate::amd::memory::bo::{Bo, Heap};
-use crate::backend::Kind;
+use crate::backend::{Kind, QueueSpec};
 use crate::error::{Error, Result};
 use crate::host::sync::lock;
 use crate::host::unwind::log;
+use crate::info::Priority;
 
-/// The priority that other clients give their queues by default, out of 0 to 15 (Q2).
-const NORMAL_PRIORITY: u32 = 7;
 /// SDMA engine 0 has the doorbells from 0x100 of each page, and each further engine starts 10
 /// later (linux `allocate_doorbell`, `AMDGPU_NAVI10_DOORBELL_sDMA_ENGINE0`).
 const FIRST_SDMA_DOORBELL: usize = 0x100;
@@ -30,6 +29,7 @@ pub struct HardwareQueue {
     /// Leaked if the kernel could not stop the queue.
     buffers: ManuallyDrop<Buffers>,
     id: u32,
+    priority: u32,
     /// What DESTROY_QUEUE answered. It is never sent twice, since even after a failure the id may
     /// belong to another queue (Q21).
     destroyed: Option<Result<()>>,
@@ -58,48 +58,49 @@ enum Role {
 }
 
 impl HardwareQueue {
-    pub fn new(gpu: &Arc<Gpu>, kind: Kind, ring_bytes: usize, engine: Option<u32>) -> Result<Self> {
+    pub fn new(gpu: &Arc<Gpu>, spec: QueueSpec) -> Result<Self> {
+        let QueueSpec { kind, engine, .. } = spec;
         gpu.health.check()?;
         // A queue that may be given any copy must stay off a gfx90a's engine 0, which only uploads.
         let sdma = &gpu.chip.generation.sdma;
         let two_way = || gpu.links.engines_for_host(sdma, false).first().copied();
         let engine = engine.or_else(|| sdma.upload_engine_is_one_way.then(two_way).flatten());
         let mut queue = match (kind, engine) {
-            (Kind::Compute, _) => Self::create_compute(gpu, ring_bytes),
-            (Kind::Copy, None) => Self::create(gpu, Role::Copy, ring_bytes),
-            (Kind::Copy, Some(engine)) => Self::create_on_engine(gpu, ring_bytes, engine),
+            (Kind::Compute, _) => Self::create_compute(gpu, spec),
+            (Kind::Copy, None) => Self::create(gpu, Role::Copy, spec),
+            (Kind::Copy, Some(engine)) => Self::create_on_engine(gpu, spec, engine),
         }?;
         queue.doorbells = Some(map_doorbells(gpu, queue.doorbell_offset)?);
         gpu.monitor.watch(Arc::downgrade(queue.status()) as _);
         Ok(queue)
     }
 
-    fn create_compute(gpu: &Arc<Gpu>, ring_bytes: usize) -> Result<Self> {
+    fn create_compute(gpu: &Arc<Gpu>, spec: QueueSpec) -> Result<Self> {
         let (sizes, fallback) = Sizes::of(gpu, &gpu.compute()?.wave_state);
-        match (Self::create(gpu, Role::Compute(sizes), ring_bytes), fallback) {
+        match (Self::create(gpu, Role::Compute(sizes), spec), fallback) {
             (Err(error), Some(smaller)) if errno_of(&error) == Some(Errno::EINVAL) => {
                 log!(warn, "this kernel insists on too small a wave save area; update Linux");
-                Self::create(gpu, Role::Compute(smaller), ring_bytes)
+                Self::create(gpu, Role::Compute(smaller), spec)
             }
             (queue, _) => queue,
         }
     }
 
-    fn create_on_engine(gpu: &Arc<Gpu>, ring_bytes: usize, engine: u32) -> Result<Self> {
+    fn create_on_engine(gpu: &Arc<Gpu>, spec: QueueSpec, engine: u32) -> Result<Self> {
         if gpu.vm.kfd.minor_version >= since::SDMA_BY_ENGINE {
-            return Self::create(gpu, Role::CopyOnEngine(engine), ring_bytes);
+            return Self::create(gpu, Role::CopyOnEngine(engine), spec);
         }
         // An older kernel cannot be told the engine. On an MI300 the driver cannot find out
         // which one it chose either, so the right kind of engine has to do, as it does for ROCr.
         let role = if engine < gpu.links.pcie_engines { Role::Copy } else { Role::XgmiCopy };
         if !gpu.chip.generation.sdma.doorbell_tells_engine {
-            return Self::create(gpu, role, ring_bytes);
+            return Self::create(gpu, role, spec);
         }
         // Elsewhere it hands out the first free slot of any engine (S15). So take slots until one is
         // on the right engine, and then give the others back.
         let mut others = Vec::new();
         loop {
-            let queue = Self::create(gpu, role, ring_bytes)?;
+            let queue = Self::create(gpu, role, spec)?;
             if queue.engine() == Some(engine) {
                 return Ok(queue);
             }
@@ -107,7 +108,7 @@ impl HardwareQueue {
         }
     }
 
-    fn create(gpu: &Arc<Gpu>, role: Role, ring_bytes: usize) -> Result<Self> {
+    fn create(gpu: &Arc<Gpu>, role: Role, spec: QueueSpec) -> Result<Self> {
         let (kind, queue_type, engine) = match role {
             Role::Compute(_) => (Kind::Compute, uapi::KFD_IOC_QUEUE_TYPE_COMPUTE, None),
             Role::Copy => (Kind::Copy, uapi::KFD_IOC_QUEUE_TYPE_SDMA, None),
@@ -115,6 +116,13 @@ impl HardwareQueue {
             Role::CopyOnEngine(engine) => {
                 (Kind::Copy, uapi::KFD_IOC_QUEUE_TYPE_SDMA_BY_ENG_ID, Some(engine))
             }
+        };
+        let QueueSpec { ring_bytes, priority, .. } = spec;
+        // The scale is 0 to 15, and these are ROCr's three levels (Q2).
+        let priority = match priority {
+            Priority::Low => 3,
+            Priority::Normal => 7,
+            Priority::High => 11,
         };
         let ring = Arc::new(Bo::new(&gpu.vm, Heap::Gtt, ring_bytes)?);
         let status = Arc::new(Status::new(gpu, kind, &ring)?);
@@ -126,7 +134,7 @@ impl HardwareQueue {
             gpu_id: gpu.vm.gpu_id,
             queue_type,
             queue_percentage: uapi::KFD_MAX_QUEUE_PERCENTAGE,
-            queue_priority: NORMAL_PRIORITY,
+            queue_priority: priority,
             sdma_engine_id: engine.unwrap_or(0),
             ..Default::default()
         };
@@ -153,6 +161,7 @@ impl HardwareQueue {
         Ok(Self {
             buffers: ManuallyDrop::new(Buffers { ring, status, compute }),
             id: reply.queue_id,
+            priority,
             destroyed: None,
             chosen_engine: engine,
             doorbell_offset: reply.doorbell_offset,
@@ -197,7 +206,7 @@ impl HardwareQueue {
             queue_id: self.id,
             ring_size: self.ring().len() as u32,
             queue_percentage: if scheduled { uapi::KFD_MAX_QUEUE_PERCENTAGE } else { 0 },
-            queue_priority: NORMAL_PRIORITY,
+            queue_priority: self.priority,
         };
         // SAFETY: the ring is the one that the queue has already.
         unsafe { self.status().gpu.vm.kfd.call_unchecked(request) }.map(drop)

@@ -12,13 +12,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::amd::encode::compute::ComputeEncoder;
-use crate::amd::encode::copy::CopyEncoder;
+use crate::amd::encode::copy::{self, CopyEncoder};
+use crate::amd::encode::pm4_words;
 use crate::amd::gpu::Gpu;
 use crate::amd::packets::RingFormat;
 use crate::amd::packets::pm4;
 use crate::amd::packets::sdma;
-use crate::backend::recording::Recording;
-use crate::backend::{self, Encoder, Fence, Kind};
+use crate::backend::switches::Switches;
+use crate::backend::{self, Batch, Fence, QueueSpec};
 use crate::error::{Awaited, Result, refuse};
 use hardware::HardwareQueue;
 use ring::Ring;
@@ -33,35 +34,30 @@ pub struct Queue {
     /// Declared first, so that the queue stops before its scratch is freed.
     ring: Ring,
     scratch: Scratch,
-    /// The packets that go before a list. The vector is kept for its capacity.
+    switches: Switches,
+    /// The packets that go before and after a list. The vectors are kept for their capacity.
     prologue: Vec<u32>,
+    epilogue: Vec<u32>,
     /// The number of submissions when this lap began.
     lap_start: u64,
     /// The bytes of command buffers that were written since.
     lap_bytes: usize,
 }
 
+const MISMATCH: &str = "the API admits only lists of the queue's own device and kind";
+
 impl Queue {
-    pub fn new(gpu: &Arc<Gpu>, kind: Kind, ring_bytes: usize, engine: Option<u32>) -> Result<Self> {
-        let ring = Ring::new(HardwareQueue::new(gpu, kind, ring_bytes, engine)?);
-        Ok(Self {
-            ring,
-            scratch: Scratch::default(),
-            prologue: Vec::new(),
-            lap_start: 0,
-            lap_bytes: 0,
-        })
+    pub fn new(gpu: &Arc<Gpu>, switches: Switches, spec: QueueSpec) -> Result<Self> {
+        let ring = Ring::new(HardwareQueue::new(gpu, spec)?);
+        let (scratch, prologue, epilogue) = Default::default();
+        Ok(Self { ring, scratch, switches, prologue, epilogue, lap_start: 0, lap_bytes: 0 })
     }
 
-    fn submit_compute(
-        &mut self,
-        recording: &Recording,
-        list: &mut ComputeEncoder,
-        timeout: Duration,
-    ) -> Result<()> {
+    fn submit_compute(&mut self, batch: Batch<'_>, timeout: Duration) -> Result<()> {
+        let Batch { waits, recording, encoder, signals } = batch;
+        let list: &mut ComputeEncoder = (encoder as &mut dyn Any).downcast_mut().expect(MISMATCH);
         let status = self.ring.status();
         status.gpu.health.check()?;
-        self.prologue.clear();
         let launches = list.scratch_bytes();
         if let Some(wave_bytes) = launches {
             list.use_scratch(self.scratch.bind(status, wave_bytes, &mut self.prologue)?);
@@ -76,13 +72,25 @@ impl Queue {
             self.lap_bytes += fresh_bytes.next_power_of_two();
         }
         list.encode_upload(&mut self.prologue);
+        waits.iter().for_each(|&mark| pm4_words::wait(&mut self.prologue, mark, self.switches));
+        for &mark in signals {
+            pm4_words::signal(
+                &mut self.epilogue,
+                mark,
+                status.gpu.compute()?,
+                &status.gpu.monitor.events,
+            );
+        }
         let (address, value) = status.next_fence();
         // Once the fence has passed, memory is freed and reused, so no write to it may linger in a
-        // cache.
-        let fence = pm4::store(address, value, list.final_release());
-        let parts = [&self.prologue, list.ring_words(), &fence];
-        if parts.iter().map(|part| part.len()).sum::<usize>() > self.ring.max_write() {
-            refuse!("the list needs more indirect buffers than this queue's ring can name");
+        // cache. A signal has seen to that already.
+        let release = if signals.is_empty() { list.final_release() } else { pm4::Release::empty() };
+        let fence = pm4::store(address, value, release);
+        let parts = [&self.prologue, list.ring_words(), &self.epilogue, &fence];
+        if words_in(&parts) > self.ring.max_write() {
+            refuse!(
+                "this queue's ring is too small for the list's indirect buffers, waits and signals"
+            );
         }
         self.ring.write(&parts, timeout)?;
         if launches.is_some() {
@@ -94,52 +102,52 @@ impl Queue {
         Ok(())
     }
 
-    fn submit_copy(
-        &mut self,
-        recording: &Recording,
-        list: &mut CopyEncoder,
-        timeout: Duration,
-    ) -> Result<()> {
+    fn submit_copy(&mut self, batch: Batch<'_>, timeout: Duration) -> Result<()> {
+        let Batch { waits, recording, encoder, signals } = batch;
+        let list: &mut CopyEncoder = (encoder as &mut dyn Any).downcast_mut().expect(MISMATCH);
         list.refresh(recording);
-        let (address, value) = self.ring.status().next_fence();
-        let fence = sdma::fence(address, value, self.ring.status().gpu.chip.generation.sdma.fence);
-        let parts = [list.words(), list.ending(), &fence];
-        if parts.iter().map(|part| part.len()).sum::<usize>() <= self.ring.max_write() {
+        let status = self.ring.status();
+        waits
+            .iter()
+            .for_each(|mark| self.prologue.extend(sdma::wait_at_least(mark.address, mark.value)));
+        signals.iter().for_each(|&mark| self.epilogue.extend(copy::signal(&status.gpu, mark)));
+        let (address, value) = status.next_fence();
+        let fence = sdma::fence(address, value, status.gpu.chip.generation.sdma.fence);
+        let parts = [&self.prologue, list.words(), list.ending(), &self.epilogue, &fence];
+        let most = self.ring.max_write();
+        if words_in(&parts) <= most {
             self.ring.write(&parts, timeout)?;
             self.ring.status().count_submission();
+        } else if words_in(&parts) - list.words().len() > most / 2 {
+            refuse!("this queue's ring is too small for so many waits and signals");
         } else {
             // The list goes in by quarters of the ring, so that the engine reads one while we write
             // another.
-            for (index, piece) in list.pieces(self.ring.max_write() / 2).enumerate() {
-                self.ring.write(&[piece], timeout)?;
+            for (index, piece) in list.pieces(most / 2).enumerate() {
+                self.ring.write(&[if index == 0 { parts[0] } else { &[] }, piece], timeout)?;
                 if index == 0 {
                     self.ring.status().count_submission();
                 }
                 self.ring.publish();
             }
-            self.ring.write(&parts[1..], timeout)?;
+            self.ring.write(&parts[2..], timeout)?;
         }
         self.ring.publish();
         Ok(())
     }
 }
 
+fn words_in(parts: &[&[u32]]) -> usize {
+    parts.iter().map(|part| part.len()).sum()
+}
+
 impl backend::Queue for Queue {
-    fn submit(
-        &mut self,
-        recording: &Recording,
-        encoder: &mut dyn Encoder,
-        timeout: Duration,
-    ) -> Result<()> {
-        let encoder: &mut dyn Any = encoder;
-        let mismatch = "the API admits only lists of the queue's own device and kind";
+    fn submit(&mut self, batch: Batch<'_>, timeout: Duration) -> Result<()> {
+        self.prologue.clear();
+        self.epilogue.clear();
         match self.ring.status().format {
-            RingFormat::Pm4 => {
-                self.submit_compute(recording, encoder.downcast_mut().expect(mismatch), timeout)
-            }
-            RingFormat::Sdma => {
-                self.submit_copy(recording, encoder.downcast_mut().expect(mismatch), timeout)
-            }
+            RingFormat::Pm4 => self.submit_compute(batch, timeout),
+            RingFormat::Sdma => self.submit_copy(batch, timeout),
         }
     }
 

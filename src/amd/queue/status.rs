@@ -129,7 +129,7 @@ impl Watched for Status {
         })
     }
 
-    fn state_if_busy(&self) -> Option<QueueState> {
+    fn state_if_busy(&self, with_packets: bool) -> Option<QueueState> {
         let (completed, submitted) = (self.completed(), self.submitted());
         let written =
             self.write_pointer().load(Ordering::Acquire) / self.format.pointer_units_per_word();
@@ -145,7 +145,8 @@ impl Watched for Status {
             submitted,
             completed,
             fault: self.gpu.health.fault().cloned(),
-            packets: self.ring.upgrade().map(excerpt).unwrap_or_default(),
+            packets: self.ring.upgrade().filter(|_| with_packets).map(excerpt).unwrap_or_default(),
+            work: None,
         })
     }
 }

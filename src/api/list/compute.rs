@@ -1,19 +1,20 @@
-//! The commands that only a compute list has.
+//! Kernel launches.
 
 use std::sync::Arc;
 
-use super::{ComputeList, Place};
-use crate::api::args::{self, Arg, Args};
-use crate::api::program::{Kernel, check_grid};
+use super::{ComputeList, List, Place};
+use crate::api::args::{self, Args, AsArg, Given};
+use crate::api::program::{Kernel, Launchable, check_grid};
 use crate::backend::grid::Grid;
-use crate::backend::recording::{Command, Dispatch};
+use crate::backend::recording::{Command, Dispatch, Function, Recording, Signature};
 use crate::error::{Result, refuse};
 
-/// A recorded launch, for [`ComputeList::patch_grid`] and [`ComputeList::patch_args`].
+/// A recorded launch, for [`ComputeList::patch_grid`], [`ComputeList::patch_args`] and
+/// [`ComputeList::patch_arg`].
 #[derive(Clone, Copy, Debug)]
 pub struct ExecSlot {
-    place: Place,
-    arg_count: usize,
+    pub(super) place: Place,
+    pub(super) arg_count: usize,
 }
 
 impl ComputeList {
@@ -24,7 +25,8 @@ impl ComputeList {
     ///
     /// With this grid and these arguments, the kernel must touch only its program's own memory and
     /// buffers that stay allocated until each submission of the list has finished. The list sees
-    /// to that for buffers passed as arguments, but not for those reached by a raw address.
+    /// to that for buffers passed as arguments, and for those given to
+    /// [`keep_alive`](Self::keep_alive). It must not write to a read-only buffer.
     #[inline]
     pub unsafe fn exec(
         &mut self,
@@ -95,7 +97,7 @@ impl ComputeList {
     ///
     /// The promise made when the launch was recorded must hold for the new grid.
     pub unsafe fn patch_grid(&mut self, slot: ExecSlot, grid: Grid) -> Result<()> {
-        let dispatch = self.dispatch_at(slot)?;
+        let dispatch = self.dispatch_at(slot.place)?;
         check_grid(self.recording.functions[dispatch.function].signature(), grid)?;
         self.replace(slot.place, Command::Dispatch(Dispatch { grid, ..dispatch }));
         Ok(())
@@ -107,7 +109,39 @@ impl ComputeList {
     ///
     /// The promise made when the launch was recorded must hold for the new arguments.
     pub unsafe fn patch_args(&mut self, slot: ExecSlot, args: impl Args) -> Result<()> {
-        args.with_args(|args| self.replace_args(slot, args))
+        args.with_args(|args| self.replace_launch(slot, None, args))
+    }
+
+    /// Changes one argument of a recorded launch. `index` counts from 0.
+    ///
+    /// # Safety
+    ///
+    /// The promise made when the launch was recorded must hold for the new argument.
+    pub unsafe fn patch_arg(
+        &mut self,
+        slot: ExecSlot,
+        index: usize,
+        value: impl AsArg,
+    ) -> Result<()> {
+        let (dispatch, arg) = (self.dispatch_at(slot.place)?, value.as_arg());
+        let Signature { name, parameters, .. } =
+            self.recording.functions[dispatch.function].signature();
+        let Some(parameters) = parameters else {
+            refuse!(
+                "the code object does not say where the arguments of {name} lie; patch them all at once"
+            );
+        };
+        let Some(parameter) = parameters.get(index) else {
+            refuse!("{name} has no argument {index}: it has {}, counted from 0", parameters.len());
+        };
+        args::check_one(name, index, parameter, &arg, value.is_float())?;
+        arg.buffer().map_or(Ok(()), |buffer| buffer.expect_reachable(&self.device))?;
+        let offset = parameter.offset;
+        arg.store(&mut self.recording.span_mut(dispatch.args)[offset..]);
+        self.replace(slot.place, Command::Dispatch(dispatch));
+        self.holds
+            .replace(slot.place.first_hold + index, arg.buffer().map(|buffer| &buffer.backing));
+        Ok(())
     }
 
     /// Inlined, so that the loops over a tuple of arguments are unrolled for their types.
@@ -116,59 +150,91 @@ impl ComputeList {
         &mut self,
         kernel: &Kernel,
         grid: Grid,
-        args: &[Arg<'_>],
+        args: Given<'_>,
         independent: bool,
     ) -> Result<ExecSlot> {
-        let signature = &kernel.0.signature;
-        let last = self.recording.functions.last();
-        let is_repeated = last.is_some_and(|last| Arc::ptr_eq(last, &kernel.0.function));
+        let Launchable { function, signature, device, .. } = &*kernel.0;
+        let is_repeated = self.is_last_function(function);
         if !is_repeated {
-            self.device.expect_own(&kernel.0.device, "kernel")?;
+            self.device.expect_own(device, "kernel")?;
         }
         check_grid(signature, grid)?;
-        let span = self.recording.reserve(args::check(signature, args, &self.device)?);
-        args::pack(signature, args, self.recording.span_mut(span));
-
+        let len = args.check(signature, &self.device)?;
         if !is_repeated {
-            self.recording.functions.push(kernel.0.function.clone());
             self.holds.push(Some(&kernel.0));
         }
-        let function = self.recording.functions.len() - 1;
-        let dispatch = Dispatch { function, grid, args: span, independent };
-        let place = self.append(Command::Dispatch(dispatch));
-        for arg in args {
-            self.holds.push(arg.buffer().map(|buffer| &buffer.backing));
-        }
-        Ok(ExecSlot { place, arg_count: args.len() })
+        Ok(self.append_launch(function, signature, grid, (args, len), independent))
+    }
+}
+
+impl<K> List<K> {
+    #[inline(always)]
+    fn is_last_function(&self, function: &Arc<dyn Function>) -> bool {
+        self.recording.functions.last().is_some_and(|last| Arc::ptr_eq(last, function))
     }
 
-    fn replace_args(&mut self, slot: ExecSlot, args: &[Arg<'_>]) -> Result<()> {
-        let dispatch = self.dispatch_at(slot)?;
-        let function = self.recording.functions[dispatch.function].clone();
-        let signature = function.signature();
-        let len = args::check(signature, args, &self.device)?;
-        if (args.len(), len) != (slot.arg_count, dispatch.args.len) {
+    /// Adds a launch whose grid and arguments have been checked. `len` is what that check gave.
+    #[inline(always)]
+    pub(super) fn append_launch(
+        &mut self,
+        function: &Arc<dyn Function>,
+        signature: &Signature,
+        grid: Grid,
+        (args, len): (Given<'_>, usize),
+        independent: bool,
+    ) -> ExecSlot {
+        let span = self.recording.reserve(len);
+        args.pack(signature, self.recording.span_mut(span));
+        if !self.is_last_function(function) {
+            self.recording.functions.push(function.clone());
+        }
+        let function = self.recording.functions.len() - 1;
+        let place =
+            self.append(Command::Dispatch(Dispatch { function, grid, args: span, independent }));
+        let buffers = args.buffers(signature);
+        let arg_count = buffers.len();
+        for buffer in buffers {
+            self.holds.push(buffer.map(|buffer| &buffer.backing));
+        }
+        ExecSlot { place, arg_count }
+    }
+
+    /// Without a `grid`, the launch keeps its own.
+    pub(super) fn replace_launch(
+        &mut self,
+        slot: ExecSlot,
+        grid: Option<Grid>,
+        args: Given<'_>,
+    ) -> Result<()> {
+        let dispatch = self.dispatch_at(slot.place)?;
+        let Recording { functions, bytes, .. } = &mut self.recording;
+        let signature = functions[dispatch.function].signature();
+        let (len, buffers) = (args.check(signature, &self.device)?, args.buffers(signature));
+        if (buffers.len(), len) != (slot.arg_count, dispatch.args.len) {
             refuse!(
                 "{} was recorded with {} arguments in {} bytes, and cannot take {} in {len}",
                 signature.name,
                 slot.arg_count,
                 dispatch.args.len,
-                args.len(),
+                buffers.len(),
             );
         }
-        args::pack(signature, args, self.recording.span_mut(dispatch.args));
-        self.replace(slot.place, Command::Dispatch(dispatch));
-        for (hold, arg) in (slot.place.first_hold..).zip(args) {
-            self.holds.replace(hold, arg.buffer().map(|buffer| &buffer.backing));
+        args.pack(signature, &mut bytes[dispatch.args.start..][..len]);
+        self.replace(
+            slot.place,
+            Command::Dispatch(Dispatch { grid: grid.unwrap_or(dispatch.grid), ..dispatch }),
+        );
+        for (hold, buffer) in (slot.place.first_hold..).zip(buffers) {
+            self.holds.replace(hold, buffer.map(|buffer| &buffer.backing));
         }
         Ok(())
     }
 
-    fn dispatch_at(&self, slot: ExecSlot) -> Result<Dispatch> {
-        self.expect_own(slot.place)?;
-        match self.recording.commands[slot.place.command] {
+    fn dispatch_at(&self, place: Place) -> Result<Dispatch> {
+        self.expect_own(place)?;
+        match self.recording.commands[place.command] {
             Command::Dispatch(dispatch) => Ok(dispatch),
-            _ => unreachable!("only a launch makes an ExecSlot"),
+            _ => unreachable!("in a compute list, only a launch makes this kind of slot"),
         }
     }
 }

@@ -1,18 +1,20 @@
-//! The commands that only a copy list has.
+//! A copy engine's copies and fills.
 
-use super::{CopyList, Place};
+use super::{CopyList, List, Place};
 use crate::api::buffer::Buffer;
-use crate::backend::recording::Command;
+use crate::api::device::Device;
+use crate::backend::Kind;
+use crate::backend::recording::{Command, Fill};
 use crate::error::{Result, refuse};
 use crate::info::Memory;
 
-/// A recorded copy, for [`CopyList::patch_copy`].
+/// A recorded copy, for `patch_copy` of the list that has it.
 #[derive(Clone, Copy, Debug)]
-pub struct CopySlot(Place);
+pub struct CopySlot(pub(super) Place);
 
-/// A recorded fill, for [`CopyList::patch_fill`].
+/// A recorded fill, for `patch_fill` of the list that has it.
 #[derive(Clone, Copy, Debug)]
-pub struct FillSlot(Place);
+pub struct FillSlot(pub(super) Place);
 
 impl CopyList {
     /// Copies `from` to `to`, after all earlier commands of the queue.
@@ -20,10 +22,7 @@ impl CopyList {
     /// The two have the same length and do not overlap; [`Buffer::slice`] picks a part. Any
     /// alignment works, and multiples of 4 are fastest.
     pub fn copy(&mut self, to: &Buffer, from: &Buffer) -> Result<CopySlot> {
-        let place = self.append(self.copy_command(to, from)?);
-        self.holds.push(Some(&to.backing));
-        self.holds.push(Some(&from.backing));
-        Ok(CopySlot(place))
+        self.copy_on_any_engine(to, from)
     }
 
     /// Makes a recorded copy one between other buffers, of any length.
@@ -40,7 +39,8 @@ impl CopyList {
         Ok(())
     }
 
-    /// Fills `to` with a repeated word. Its address and length are multiples of 4.
+    /// Fills `to` with the four little-endian bytes of `pattern`, over and over from its start. It
+    /// may have any address and length.
     pub fn fill(&mut self, to: &Buffer, pattern: u32) -> Result<FillSlot> {
         let place = self.append(self.fill_command(to, pattern)?);
         self.holds.push(Some(&to.backing));
@@ -60,28 +60,57 @@ impl CopyList {
         Ok(())
     }
 
-    fn copy_command(&self, to: &Buffer, from: &Buffer) -> Result<Command> {
-        to.expect_reachable(&self.device)?;
-        from.expect_reachable(&self.device)?;
-        let len = from.len();
-        if to.len() != len {
-            refuse!("cannot copy {len} bytes to a buffer of {}; slice the longer one", to.len());
+    fn fill_command(&self, to: &Buffer, pattern: u32) -> Result<Command> {
+        check_target(&self.device, to)?;
+        let (imported, len, to) = (to.is_imported(), to.len(), to.address());
+        let is_whole_words = to.is_multiple_of(4) && len.is_multiple_of(4);
+        let byte_table = if is_whole_words { 0 } else { self.device.byte_table()? };
+        Ok(Command::Fill(Fill { to, len, pattern, imported, byte_table }))
+    }
+}
+
+impl<K> List<K> {
+    /// Records a copy in a list of either kind.
+    pub(crate) fn copy_on_any_engine(&mut self, to: &Buffer, from: &Buffer) -> Result<CopySlot> {
+        if self.kind == Kind::Compute {
+            return self.copy_by_kernel(None, to, from).map(CopySlot);
         }
-        let within_host = to.memory() == Memory::Host && from.memory() == Memory::Host;
-        let imported = [to, from].map(Buffer::is_imported);
-        let (to, from) = (to.address(), from.address());
-        if to.abs_diff(from) < len as u64 {
-            refuse!("the {len} bytes at {from:#x} overlap their destination at {to:#x}");
-        }
-        Ok(Command::Copy { to, from, len, within_host, imported })
+        let place = self.append(self.copy_command(to, from)?);
+        self.holds.push(Some(&to.backing));
+        self.holds.push(Some(&from.backing));
+        Ok(CopySlot(place))
     }
 
-    fn fill_command(&self, to: &Buffer, pattern: u32) -> Result<Command> {
-        to.expect_reachable(&self.device)?;
-        let (to, len, imported) = (to.address(), to.len(), to.is_imported());
-        if !to.is_multiple_of(4) || !len.is_multiple_of(4) {
-            refuse!("a fill covers whole 4-byte words, not {len} bytes at {to:#x}");
-        }
-        Ok(Command::Fill { to, len, pattern, imported })
+    fn copy_command(&self, to: &Buffer, from: &Buffer) -> Result<Command> {
+        check_copy(&self.device, to, from)?;
+        let within_host = to.memory() == Memory::Host && from.memory() == Memory::Host;
+        let imported = [to, from].map(Buffer::is_imported);
+        Ok(Command::Copy {
+            to: to.address(),
+            from: from.address(),
+            len: to.len(),
+            within_host,
+            imported,
+        })
     }
+}
+
+/// Refuses a buffer that `device` may not write.
+pub(crate) fn check_target(device: &Device, to: &Buffer) -> Result<()> {
+    to.expect_reachable(device)?;
+    to.expect_writable()
+}
+
+pub(super) fn check_copy(device: &Device, to: &Buffer, from: &Buffer) -> Result<()> {
+    check_target(device, to)?;
+    from.expect_reachable(device)?;
+    let len = from.len();
+    if to.len() != len {
+        refuse!("cannot copy {len} bytes to a buffer of {}; slice the longer one", to.len());
+    }
+    let (to, from) = (to.address(), from.address());
+    if to.abs_diff(from) < len as u64 {
+        refuse!("the {len} bytes at {from:#x} overlap their destination at {to:#x}");
+    }
+    Ok(())
 }

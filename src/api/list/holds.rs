@@ -11,7 +11,8 @@ use std::sync::Arc;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::backend::{Hold, HoldSet};
+use super::lease::{Lease, Leases};
+use crate::backend::Hold;
 
 /// The key of a place that names nothing, such as a scalar argument.
 const NOTHING: usize = 0;
@@ -21,16 +22,14 @@ const RECENT: usize = 16;
 pub(crate) struct Holds {
     /// For each place in the list, the address of the object that it names.
     keys: Vec<usize>,
-    /// Each named object, and how many of the first `counted` places name it. Only a patch needs
-    /// to know, so recording does not count.
+    /// Each named object, and the number of places that name it.
     objects: FxHashMap<usize, (Hold, usize)>,
+    /// Those numbers cover only this many places. Only a patch needs them, so recording saves the
+    /// time of counting, and the next patch catches up.
     counted: usize,
     /// A small cache of keys that `objects` is known to have, which saves most look-ups.
     recent: [usize; RECENT],
-    /// The set that was last submitted.
-    frozen: Option<HoldSet>,
-    /// Whether `frozen` has exactly the members of `objects`.
-    current: bool,
+    leases: Leases,
 }
 
 impl Holds {
@@ -63,51 +62,36 @@ impl Holds {
         if let Entry::Occupied(mut entry) = self.objects.entry(before) {
             entry.get_mut().1 -= 1;
             if entry.get().1 == 0 {
-                entry.remove();
                 self.recent[place_of(before)] = NOTHING;
-                self.thaw();
+                self.leases.release(entry.remove().0);
             }
         }
     }
 
     pub fn clear(&mut self) {
         self.keys.clear();
-        self.objects.clear();
         (self.counted, self.recent) = Default::default();
-        self.thaw();
+        self.leases.release_all(self.objects.drain().map(|(_, (object, _))| object));
     }
 
-    /// The set for a submission. `spare` supplies an empty one, to save an allocation.
-    pub fn freeze(&mut self, spare: impl FnOnce() -> HoldSet) -> &HoldSet {
-        if !self.current {
-            self.thaw();
-        }
-        let frozen = self.frozen.get_or_insert_with(spare);
-        if !self.current {
-            Arc::make_mut(frozen).extend(self.objects.values().map(|(hold, _)| hold.clone()));
-            self.current = true;
-        }
-        frozen
+    /// What a submission must keep until it has finished. `spare` supplies an unused lease.
+    #[inline]
+    pub fn lease(&mut self, spare: impl FnMut() -> Lease) -> &Lease {
+        self.leases.for_submission(spare)
     }
 
     /// Makes sure that the object is held, and returns the number of places counted for it.
     fn retain<T: Any + Send + Sync>(&mut self, object: &Arc<T>) -> &mut usize {
         let key = key_of(Some(object));
         self.recent[place_of(key)] = key;
-        let (_, uses) = self.objects.entry(key).or_insert_with(|| {
-            self.current = false;
-            (object.clone(), 0)
-        });
+        let (_, uses) = self.objects.entry(key).or_insert_with(|| (object.clone(), 0));
         uses
     }
+}
 
-    /// Gives up the set that was last submitted. It is emptied for reuse, unless a queue still has it.
-    fn thaw(&mut self) {
-        self.current = false;
-        match self.frozen.as_mut().and_then(Arc::get_mut) {
-            Some(set) => set.clear(),
-            None => self.frozen = None,
-        }
+impl Drop for Holds {
+    fn drop(&mut self) {
+        self.clear();
     }
 }
 
@@ -125,18 +109,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn exactly_what_is_named_is_held() {
+    fn what_is_named_or_in_flight_is_held_and_nothing_else_once_that_has_run() {
         let (objects, mut rng) =
             (Vec::from_iter((0..40).map(Arc::new)), fastrand::Rng::with_seed(0));
         let (mut holds, mut named) = (Holds::default(), Vec::new());
-        for _ in 0..20_000 {
+        // The leases of one queue's unfinished submissions, each with what it named.
+        let mut in_flight = std::collections::VecDeque::<(Lease, Vec<usize>)>::new();
+        for _ in 0..5000 {
             let index = rng.usize(..=objects.len());
             match rng.u8(..100) {
                 0 => {
                     holds.clear();
                     named.clear();
                 }
-                1..70 if !named.is_empty() => {
+                1..10 => in_flight.push_back((holds.lease(Lease::default).clone(), named.clone())),
+                10..25 => drop(in_flight.pop_front()),
+                25..80 if !named.is_empty() => {
                     let place = rng.usize(..named.len());
                     holds.replace(place, objects.get(index));
                     named[place] = index;
@@ -147,7 +135,10 @@ mod tests {
                 }
             }
             for (index, object) in objects.iter().enumerate() {
-                assert_eq!(Arc::strong_count(object) > 1, named.contains(&index));
+                let is_needed = named.contains(&index)
+                    || in_flight.iter().any(|(_, named)| named.contains(&index));
+                let is_held = Arc::strong_count(object) > 1;
+                assert!(is_held == is_needed || is_held && !in_flight.is_empty());
             }
         }
     }

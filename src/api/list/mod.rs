@@ -1,14 +1,17 @@
 //! Commands that are recorded once, patched, and submitted many times.
 
+mod builtins;
 mod compute;
 mod copy;
 mod holds;
+mod lease;
 mod timeline_steps;
 
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use crate::api::buffer::Buffer;
 use crate::api::device::Device;
 use crate::api::signal::Signal;
 use crate::api::timeline::{Point, Timeline};
@@ -16,7 +19,10 @@ use crate::api::timestamp::Timestamp;
 use crate::backend::recording::{Command, Recording};
 use crate::backend::{Encoder, Kind};
 use crate::error::{Error, Result, refuse};
-use holds::Holds;
+pub(crate) use builtins::Builtins;
+pub(crate) use copy::check_target;
+pub(crate) use holds::Holds;
+pub(crate) use lease::Lease;
 pub(crate) use timeline_steps::{PendingSteps, TimelineSteps};
 
 /// The most words that one call of [`List::raw_packets`] takes: a quarter of the smallest ring.
@@ -30,7 +36,7 @@ pub enum ComputeEngine {}
 #[derive(Debug)]
 pub enum CopyEngine {}
 
-/// A list of kernel launches.
+/// A list of kernel launches, and of copies and fills that are ordered among them.
 pub type ComputeList = List<ComputeEngine>;
 
 /// A list of copies and fills.
@@ -70,7 +76,8 @@ pub struct List<K> {
     /// Each slot carries this number, which changes when the list is cleared. So a slot of another
     /// list, or an old one, can be refused.
     identity: u64,
-    kind: PhantomData<fn() -> K>,
+    kind: Kind,
+    engine: PhantomData<fn() -> K>,
 }
 
 /// Where a command and the things that it names are in a list.
@@ -93,6 +100,7 @@ pub struct SignalSlot(Place);
 #[derive(Clone, Copy, Debug)]
 pub struct TimestampSlot(Place);
 
+pub use builtins::UpdateSlot;
 pub use compute::ExecSlot;
 pub use copy::{CopySlot, FillSlot};
 
@@ -131,7 +139,7 @@ impl SignalRef<'_> {
     }
 
     /// The command that waits for `value`, and the signal that it names.
-    fn wait(self, value: u64, device: &Device) -> Result<(Command, Signal)> {
+    pub(crate) fn wait(self, value: u64, device: &Device) -> Result<(Command, Signal)> {
         self.expect_reachable(device)?;
         let (signal, value) = match self {
             Self::Signal(signal) => (signal.clone(), value),
@@ -141,7 +149,11 @@ impl SignalRef<'_> {
     }
 
     /// The command that signals `value`, and the signals that it names.
-    fn signal(self, value: u64, device: &Device) -> Result<(Command, [Option<Signal>; 2])> {
+    pub(crate) fn signal(
+        self,
+        value: u64,
+        device: &Device,
+    ) -> Result<(Command, [Option<Signal>; 2])> {
         self.expect_reachable(device)?;
         let (first, second) = match self {
             Self::Signal(signal) => ((signal.clone(), value), None),
@@ -165,7 +177,8 @@ impl<K> List<K> {
             timeline_steps: TimelineSteps::default(),
             device: device.clone(),
             identity: new_identity(),
-            kind: PhantomData,
+            kind,
+            engine: PhantomData,
         }
     }
 
@@ -275,6 +288,26 @@ impl<K> List<K> {
         let span = self.recording.reserve(size_of_val(words));
         self.recording.span_mut(span).copy_from_slice(bytemuck::cast_slice(words));
         self.append(Command::Packets(span));
+        Ok(())
+    }
+
+    /// Keeps a buffer allocated for as long as the list names it, and then until its submissions have
+    /// finished. This is for memory that a kernel reaches by a raw address: through a table of
+    /// pointers, or a [`Packed`](crate::Packed) block.
+    pub fn keep_alive(&mut self, buffer: &Buffer) -> Result<()> {
+        buffer.expect_reachable(&self.device)?;
+        self.holds.push(Some(&buffer.backing));
+        Ok(())
+    }
+
+    /// Names the command that was recorded last. A profile shows the label in place of the kernel's
+    /// name. A timeout or a fault shows the first label of each unfinished list.
+    pub fn label(&mut self, label: &str) -> Result<()> {
+        let Some(command) = self.len().checked_sub(1) else {
+            refuse!("the list has no command to label {label:?}")
+        };
+        self.recording.labels.pop_if(|(last, _)| *last == command);
+        self.recording.labels.push((command, label.into()));
         Ok(())
     }
 

@@ -59,20 +59,26 @@ struct Pending {
 }
 
 impl PendingSteps {
+    /// Checks a list's steps, and then those that were given with its submission. Returns whether
+    /// there are any. If so, [`accept`](Self::accept) must follow a submission.
     #[inline]
-    pub fn check(&mut self, steps: &TimelineSteps, queue: &dyn Fence) -> Result<()> {
-        if steps.0.is_empty() { Ok(()) } else { self.check_each(&steps.0, queue) }
-    }
-
-    /// Notes that the list that was last checked has been submitted.
-    #[inline]
-    pub fn accept(&mut self, steps: &TimelineSteps) {
-        if !steps.0.is_empty() {
-            std::mem::swap(&mut self.submitted, &mut self.checked);
+    pub fn check(&mut self, steps: [&TimelineSteps; 2], queue: &dyn Fence) -> Result<bool> {
+        if steps.iter().all(|steps| steps.0.is_empty()) {
+            return Ok(false);
         }
+        self.check_each(steps.into_iter().flat_map(|steps| &steps.0), queue).map(|()| true)
     }
 
-    fn check_each(&mut self, steps: &[Step], queue: &dyn Fence) -> Result<()> {
+    /// Notes that what was last checked has been submitted.
+    pub fn accept(&mut self) {
+        std::mem::swap(&mut self.submitted, &mut self.checked);
+    }
+
+    fn check_each<'a>(
+        &mut self,
+        steps: impl Iterator<Item = &'a Step>,
+        queue: &dyn Fence,
+    ) -> Result<()> {
         let (completed, submission) = (queue.completed(), queue.submitted() + 1);
         self.checked.clear();
         self.checked.extend(self.submitted.iter().filter(|earlier| earlier.submission > completed));

@@ -46,7 +46,12 @@ pub(super) enum Work {
         to: Part,
         pattern: u32,
     },
-    /// The host finds the first bytes there, and writes the second.
+    Update {
+        to: Part,
+        data: Vec<u8>,
+    },
+    /// The host finds the first bytes there, and writes the second. A queue's script has it do that
+    /// through the queue.
     Exchange {
         part: Part,
         found: Vec<u8>,
@@ -117,6 +122,13 @@ impl Model {
         let is_rare = rng.u8(..12) == 0;
         let work = match worker {
             Worker::Compute if is_rare => self.replay(to, rng),
+            Worker::Copy if is_rare => self.exchange(to, rng),
+            Worker::Compute if rng.u8(..8) == 0 => match rng.u8(..4) {
+                0 if to != from => self.copy(to, from, rng),
+                1 => self.update(to, rng),
+                2 => self.exchange(to, rng),
+                _ => self.fill(to, rng),
+            },
             Worker::Compute => self.kernel(to, from, rng),
             Worker::Copy if to == from => self.fill(to, rng),
             Worker::Copy => self.copy(to, from, rng),
@@ -155,10 +167,19 @@ impl Model {
     }
 
     fn fill(&mut self, buffer: usize, rng: &mut Rng) -> Work {
-        let len = 4 * length(rng, self.contents[buffer].len() / 16);
-        let (to, pattern) = (self.part(buffer, len, 4, rng), rng.u32(..));
-        self.bytes(&to).as_chunks_mut().0.fill(pattern.to_le_bytes());
+        let unit = if rng.bool() { 4 } else { 1 };
+        let len = unit * length(rng, self.contents[buffer].len() / 16);
+        let (to, pattern) = (self.part(buffer, len, unit, rng), rng.u32(..));
+        self.bytes(&to)
+            .chunks_mut(4)
+            .for_each(|word| word.copy_from_slice(&pattern.to_le_bytes()[..word.len()]));
         Work::Fill { to, pattern }
+    }
+
+    fn update(&mut self, buffer: usize, rng: &mut Rng) -> Work {
+        let to = self.part(buffer, length(rng, self.contents[buffer].len().min(256)), 1, rng);
+        rng.fill(self.bytes(&to));
+        Work::Update { data: self.bytes(&to).to_vec(), to }
     }
 
     fn exchange(&mut self, buffer: usize, rng: &mut Rng) -> Work {

@@ -52,14 +52,13 @@ impl Performer {
         match self {
             Self::Compute(queue, kernel) => {
                 let list = queue.device().compute_list();
-                Ok(turn.submit(queue, list, rng, |queue, list, work, rng| {
+                turn.submit(queue, list, rng, |queue, list, work, rng| {
                     stage.launch(queue, list, kernel, work, rng)
-                })?)
+                })
             }
             Self::Copy(queue) => {
                 let list = queue.device().copy_list();
-                Ok(turn
-                    .submit(queue, list, rng, |_, list, work, rng| stage.copy(list, work, rng))?)
+                turn.submit(queue, list, rng, |_, list, work, rng| stage.copy(list, work, rng))
             }
             Self::Host => turn.on_the_host(),
         }
@@ -79,23 +78,50 @@ impl Turn<'_> {
         mut list: List<K>,
         rng: &mut Rng,
         record: impl Fn(&mut Queue<K>, &mut List<K>, &Work, &mut Rng) -> Result<()>,
-    ) -> Result<()> {
-        let list_length = 1 << rng.u32(..7);
+    ) -> Verdict {
+        let (list_length, mut readbacks) = (1 << rng.u32(..7), Vec::new());
         for (count, Step { waits, work, is_awaited }) in (1..).zip(self.steps) {
-            for &(other, count) in waits {
-                let (timeline, value) = self.stage.point(other, count);
+            let waits = waits.iter().map(|&(other, count)| self.stage.point(other, count));
+            let signal = (*is_awaited || count == self.steps.len())
+                .then(|| self.stage.point(self.own, count));
+            let is_one_command = !matches!(work, Work::Replay { .. } | Work::Exchange { .. });
+            if is_one_command && rng.u8(..8) == 0 {
+                // The step goes alone, with its waits and its signal as tickets.
+                let ticket = |(timeline, value): (&Timeline, u64)| timeline.at(value);
+                flush(queue, &mut list)?;
+                record(queue, &mut list, work, rng)?;
+                queue.submit_with(
+                    &mut list,
+                    &Vec::from_iter(waits.map(ticket)),
+                    signal.map(ticket).as_slice(),
+                )?;
+                list.clear();
+                continue;
+            }
+            for (timeline, value) in waits {
                 list.wait(timeline, value)?;
             }
-            record(queue, &mut list, work, rng)?;
-            if *is_awaited || count == self.steps.len() {
-                let (timeline, value) = self.stage.point(self.own, count);
+            if let Work::Exchange { part, found, written } = work {
+                flush(queue, &mut list)?;
+                let buffer = self.stage.slice(part)?;
+                readbacks.push((queue.read(&buffer)?, found, part));
+                queue.write(&buffer, 0, written)?;
+            } else {
+                record(queue, &mut list, work, rng)?;
+            }
+            if let Some((timeline, value)) = signal {
                 list.signal(timeline, value)?;
             }
             if rng.usize(..list_length) == 0 {
                 flush(queue, &mut list)?;
             }
         }
-        queue.submit(&mut list)
+        queue.submit(&mut list)?;
+        readbacks.into_iter().try_for_each(|(readback, found, part)| {
+            ensure(readback.to_vec::<u8>(self.stage.timeout)? == *found, || {
+                format!("a queue finds {part:?} wrong")
+            })
+        })
     }
 
     fn on_the_host(&self) -> Verdict {
@@ -163,13 +189,18 @@ impl Stage<'_> {
                     list.exec(kernel, grid, args(0))?;
                     let slot = list.exec(kernel, grid, args(0))?;
                     for &addend in addends {
-                        list.patch_args(slot, args(addend))?;
+                        list.patch_arg(slot, 3, addend)?;
                         queue.submit(list)?;
                     }
                 }
                 list.clear();
                 Ok(())
             }
+            Work::Copy { ref to, ref from } => {
+                list.copy(&self.slice(to)?, &self.slice(from)?).map(drop)
+            }
+            Work::Fill { ref to, pattern } => list.fill(&self.slice(to)?, pattern).map(drop),
+            Work::Update { ref to, ref data } => list.update(&self.slice(to)?, data).map(drop),
             _ => unreachable!("{work:?}"),
         }
     }

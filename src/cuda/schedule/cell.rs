@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, Weak};
 
 use super::lane::{self, Lane, Woken};
-use super::progress::Progress;
+use super::progress::Counter;
 use super::slot::Slot;
 use crate::host::sync::lock;
 
@@ -26,7 +26,7 @@ struct Promise {
     value: u32,
     /// The least of this value and all stored after it. It never falls along the list.
     floor: u32,
-    queue: Arc<Progress>,
+    queue: Arc<Counter>,
     ticket: u64,
 }
 
@@ -36,7 +36,7 @@ pub(super) enum Verdict {
     Pass,
     /// It is over when this queue has reached this ticket. The signal's own word could be lowered
     /// before the GPU looks, and a wait that is on the GPU cannot be taken back.
-    After(Arc<Progress>, u64),
+    After(Arc<Counter>, u64),
     /// Only a new store can end it, and that wakes the queue.
     Hold,
     /// It depends on the order in which issued stores land, so it must be judged again.
@@ -70,7 +70,7 @@ impl Cell {
 
     /// Announces the store that `queue`'s next call makes. It comes first, so that a host which
     /// sees the value and lowers it is always recorded later.
-    pub(super) fn promise(&self, value: u32, queue: &Arc<Progress>) {
+    pub(super) fn promise(&self, value: u32, queue: &Arc<Counter>) {
         let mut state = lock(&self.state);
         state.forget_kept();
         state.lower_floors(value);
@@ -84,7 +84,7 @@ impl Cell {
     }
 
     /// The promised store was refused.
-    pub(super) fn retract(&self, queue: &Arc<Progress>, woken: &mut Woken) {
+    pub(super) fn retract(&self, queue: &Arc<Counter>, woken: &mut Woken) {
         let mut state = lock(&self.state);
         state.promises.retain(|promise| promise.is_issued() || !Arc::ptr_eq(&promise.queue, queue));
         state.wake(u32::MAX, woken);

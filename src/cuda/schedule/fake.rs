@@ -5,7 +5,8 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::{Cell, Health, Lane, Line, Scheduler, Slots, Stream};
+use super::{Cell, Health, Issuer, Lane, Line, Scheduler, Slots};
+use crate::backend::recording::Fill;
 use crate::cuda::plan::{Plan, Step, Work};
 use crate::error::{Error, Fault, Result};
 use crate::host::sync::lock;
@@ -115,6 +116,7 @@ impl Health for Driver {
             device: "fake".into(),
             fault: fault.clone(),
             page_fault: None,
+            context: None,
         };
         self.fault.get().map(stopped).map_or(Ok(()), Err)
     }
@@ -139,10 +141,10 @@ impl FakeStream {
     }
 }
 
-impl Stream for FakeStream {
+impl Issuer for FakeStream {
     fn run(&mut self, plan: &Plan, index: usize) -> Result<usize> {
         match plan.steps[index] {
-            Step::Work(Work::Fill { pattern, .. }) if pattern != REFUSED => {
+            Step::Work(Work::Fill(Fill { pattern, .. })) if pattern != REFUSED => {
                 self.issue([Operation::Work(pattern)]);
                 Ok(1)
             }

@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::cell::Verdict;
-use super::progress::{ENTRY_BYTES, Progress};
+use super::progress::{Counter, ENTRY_BYTES};
 use super::slot::Slot;
-use super::{Health, Scheduler, Stream};
+use super::{Health, Issuer, Scheduler};
 use crate::backend::Fence;
 use crate::cuda::plan::{Plan, Point, Step};
 use crate::error::{Awaited, Result};
@@ -27,15 +27,16 @@ const STOP_GRACE: Duration = Duration::from_millis(200);
 pub(super) type Woken = VecDeque<Arc<Lane>>;
 
 pub(in crate::cuda) struct Lane {
-    pub(super) progress: Arc<Progress>,
+    pub(super) progress: Arc<Counter>,
     /// The most unfinished submissions.
     capacity: u64,
     feed: Mutex<Feed>,
 }
 
 struct Feed {
-    stream: Box<dyn Stream>,
-    backlog: VecDeque<Arc<Plan>>,
+    stream: Box<dyn Issuer>,
+    /// With whether each is the last plan of its submission.
+    backlog: VecDeque<(Arc<Plan>, bool)>,
     /// The first step of the oldest plan that has not been issued.
     next: usize,
     /// The last ticket that the stream was told to report.
@@ -59,10 +60,10 @@ impl Lane {
         health: Arc<dyn Health>,
         name: String,
         slot: Slot,
-        stream: Box<dyn Stream>,
+        stream: Box<dyn Issuer>,
         ring_bytes: usize,
     ) -> Arc<Self> {
-        let progress = Progress::new(scheduler, health, name, slot);
+        let progress = Counter::new(scheduler, health, name, slot);
         let feed = Feed {
             stream,
             backlog: VecDeque::new(),
@@ -82,7 +83,12 @@ impl Lane {
         self.progress.clone()
     }
 
-    pub fn submit(self: &Arc<Self>, plan: &Arc<Plan>, timeout: Duration) -> Result<()> {
+    /// Submits one or more plans as one submission.
+    pub fn submit(
+        self: &Arc<Self>,
+        plans: impl IntoIterator<Item = Arc<Plan>>,
+        timeout: Duration,
+    ) -> Result<()> {
         self.progress.check()?;
         let must_finish = (self.progress.submitted() + 1).saturating_sub(self.capacity);
         if self.progress.completed() < must_finish {
@@ -91,12 +97,29 @@ impl Lane {
         let mut woken = Woken::new();
         let issuing = self.progress.scheduler.gate.issuing();
         let mut feed = lock(&self.feed);
-        feed.backlog.push_back(plan.clone());
+        let mut plans = plans.into_iter().peekable();
+        while let Some(plan) = plans.next() {
+            feed.backlog.push_back((plan, plans.peek().is_none()));
+        }
         self.progress.count_submission();
         self.issue(&mut feed, &mut woken);
         drop((feed, issuing));
         advance(woken);
         self.progress.check()
+    }
+
+    /// Waits until no work is held on the host. Gives the word that counts the stream's calls, and
+    /// its value once they have all finished.
+    pub fn end_once_issued(&self, timeout: Duration) -> Result<(u64, u64)> {
+        let is_issued = || lock(&self.feed).backlog.is_empty();
+        self.progress.scheduler.wait(
+            timeout,
+            is_issued,
+            || self.progress.check(),
+            || Awaited::Idle,
+        )?;
+        self.progress.check()?;
+        Ok((self.progress.address(), self.progress.issued()))
     }
 
     /// Cancels the work that is still on the host. Fails if the rest does not finish.
@@ -128,15 +151,18 @@ impl Lane {
     }
 
     fn issue_plans(self: &Arc<Self>, feed: &mut Feed, woken: &mut Woken) -> Result<()> {
-        while let Some(plan) = feed.backlog.pop_front() {
+        while let Some((plan, is_last)) = feed.backlog.pop_front() {
             let halt = self.issue_steps(feed, &plan, woken)?;
-            self.report(feed)?;
             if let Halt::Finished = halt {
                 feed.next = 0;
-                self.progress.end_submission();
+                if is_last {
+                    self.report(feed)?;
+                    self.progress.end_submission();
+                }
                 continue;
             }
-            feed.backlog.push_front(plan);
+            self.report(feed)?;
+            feed.backlog.push_front((plan, is_last));
             if matches!(halt, Halt::UntilProgress) && !feed.is_polled {
                 feed.is_polled = true;
                 self.progress.scheduler.poll_later(self);

@@ -30,7 +30,7 @@ use crate::host::sync::lock;
 pub(super) use cell::Cell;
 use gate::Gate;
 pub(super) use lane::Lane;
-use progress::Progress;
+use progress::Counter;
 pub(super) use slot::{Line, Slots};
 
 /// A short list finishes within this, and a wait for it makes no system call.
@@ -44,7 +44,7 @@ const LONGEST_NAP: Duration = Duration::from_millis(1);
 const POLL_INTERVAL: Duration = Duration::from_micros(100);
 
 /// The CUDA calls that feed one queue. Each returns once its work is issued.
-pub(super) trait Stream: Send {
+pub(super) trait Issuer: Send {
     /// Issues the work at `index`, and returns the number of steps that it covered.
     fn run(&mut self, plan: &Plan, index: usize) -> Result<usize>;
     /// Holds the stream until the word at `address` is at least `value`.
@@ -68,7 +68,7 @@ type Garbage = Box<dyn Send>;
 /// Watches the queues of all CUDA devices, since signals and memory pass between them.
 pub(super) struct Scheduler {
     pub fork_guard: ForkGuard,
-    queues: Mutex<Vec<Weak<Progress>>>,
+    queues: Mutex<Vec<Weak<Counter>>>,
     chores: Mutex<Chores>,
     new_chore: Condvar,
     /// Whoever needs memory that is being freed also waits for that here.
@@ -167,10 +167,11 @@ impl Scheduler {
             after: timeout,
             queues,
             page_fault: None,
+            label: None,
         })))
     }
 
-    fn watch(&self, queue: &Arc<Progress>) {
+    fn watch(&self, queue: &Arc<Counter>) {
         let mut queues = lock(&self.queues);
         queues.retain(|queue| queue.strong_count() > 0);
         queues.push(Arc::downgrade(queue));
@@ -181,7 +182,7 @@ impl Scheduler {
         self.new_chore.notify_one();
     }
 
-    fn live_queues(&self) -> Vec<Arc<Progress>> {
+    fn live_queues(&self) -> Vec<Arc<Counter>> {
         lock(&self.queues).iter().filter_map(Weak::upgrade).collect()
     }
 

@@ -16,7 +16,7 @@ use crate::host::sync::lock;
 /// What a call or a submission counts as, where the API speaks of a ring's bytes.
 pub(super) const ENTRY_BYTES: u64 = 64;
 
-pub(super) struct Progress {
+pub(super) struct Counter {
     pub scheduler: Arc<Scheduler>,
     /// The call that CUDA refused. Nothing was issued after it.
     pub failure: OnceLock<Error>,
@@ -37,7 +37,7 @@ struct Ends {
     tickets: VecDeque<u64>,
 }
 
-impl Progress {
+impl Counter {
     pub fn new(
         scheduler: &Arc<Scheduler>,
         health: Arc<dyn Health>,
@@ -131,11 +131,12 @@ impl Progress {
             completed,
             fault: self.health.fault().cloned(),
             packets: Vec::new(),
+            work: None,
         })
     }
 }
 
-impl Fence for Progress {
+impl Fence for Counter {
     fn submitted(&self) -> u64 {
         self.submitted.load(Ordering::Acquire)
     }
@@ -155,7 +156,7 @@ impl Fence for Progress {
     }
 }
 
-impl Drop for Progress {
+impl Drop for Counter {
     fn drop(&mut self) {
         if self.reached() < self.issued() {
             self.slot.retire();

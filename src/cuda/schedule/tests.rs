@@ -7,6 +7,7 @@ use proptest::prelude::*;
 use super::fake::{Machine, REFUSED};
 use super::lane::WINDOW;
 use super::{Cell, Lane};
+use crate::backend::recording::Fill;
 use crate::cuda::plan::{Plan, Point, Step, Work};
 use crate::error::{Awaited, Error, Fault, Result};
 
@@ -14,7 +15,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const BRIEFLY: Duration = Duration::from_millis(10);
 
 fn work(label: u32) -> Step {
-    Step::Work(Work::Fill { to: 0, words: 1, pattern: label })
+    Step::Work(Work::Fill(Fill { to: 0, len: 4, pattern: label, imported: false, byte_table: 0 }))
 }
 
 fn wait(cell: &Arc<Cell>, value: u32) -> Step {
@@ -26,7 +27,7 @@ fn signal(cell: &Arc<Cell>, value: u32) -> Step {
 }
 
 fn try_submit(lane: &Arc<Lane>, steps: impl IntoIterator<Item = Step>) -> Result<()> {
-    lane.submit(&Arc::new(Plan { steps: steps.into_iter().collect(), ..Plan::default() }), BRIEFLY)
+    lane.submit([Arc::new(Plan { steps: steps.into_iter().collect(), ..Plan::default() })], BRIEFLY)
 }
 
 fn submit(lane: &Arc<Lane>, steps: impl IntoIterator<Item = Step>) {
@@ -267,7 +268,7 @@ fn threads_that_take_turns_lose_no_wake_up() {
             scope.spawn(move || {
                 for number in (first..TURNS).step_by(THREADS as usize) {
                     let steps = vec![wait(turn, number), work(number), signal(turn, number + 1)];
-                    lane.submit(&Arc::new(Plan { steps, ..Plan::default() }), PATIENCE).unwrap();
+                    lane.submit([Arc::new(Plan { steps, ..Plan::default() })], PATIENCE).unwrap();
                 }
                 lane.fence().wait(lane.fence().submitted(), PATIENCE).unwrap();
             });

@@ -6,7 +6,7 @@ use crate::amd::device::Device;
 use crate::amd::packets::RingFormat;
 use crate::amd::packets::pm4::{self, Release};
 use crate::amd::packets::sdma::{self, FenceFlags};
-use crate::backend::{Device as _, Driver as _, Kind};
+use crate::backend::{Device as _, Driver as _, Kind, QueueSpec};
 use crate::sim::{Config, Machine};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -32,7 +32,13 @@ fn pointers_cross_2_to_the_31_and_32(kind: Kind) {
         .open(0, Default::default())
         .unwrap();
     let device: &Device = device.downcast_ref().unwrap();
-    let mut ring = Ring::new(HardwareQueue::new(&device.gpu, kind, 64 << 20, None).unwrap());
+    let mut ring = Ring::new(
+        HardwareQueue::new(
+            &device.gpu,
+            QueueSpec { kind, ring_bytes: 64 << 20, engine: None, priority: Default::default() },
+        )
+        .unwrap(),
+    );
     let word = device.word(0).unwrap();
     let mut stored = 0;
     for edge in [1 << 31, 1 << 32] {

@@ -2,7 +2,7 @@
 //! costs as much as has changed since, however long the list is.
 
 /// Patches are numbered from 1, and no number is used twice.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct PatchLog {
     latest: u64,
     /// Each patch's number and command, oldest first.

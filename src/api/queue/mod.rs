@@ -1,18 +1,26 @@
 //! Hardware queues, which run lists.
 
+mod frame;
+mod transfers;
+
+use std::ffi::c_void;
 use std::fmt;
-use std::marker::PhantomData;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crate::api::device::Device;
 use crate::api::in_flight::InFlight;
 use crate::api::list::{ComputeEngine, CopyEngine, List, PendingSteps};
+use crate::api::ticket::Ticket;
 use crate::backend::submitter::Track;
-use crate::backend::{self, Fence, Kind};
+use crate::backend::{self, Batch, Fence, Kind, QueueSpec};
 use crate::error::{Error, Result, refuse};
 use crate::host::sync::lock;
 use crate::host::unwind::log;
+use crate::info::Priority;
+use frame::Frame;
+pub use transfers::Readback;
+use transfers::Transfers;
 
 /// A ring is at least a page (Q3), and its size must fit the 32 bits that the ioctl has for it.
 const RING_BYTES: std::ops::RangeInclusive<usize> = 4096..=1 << 30;
@@ -29,11 +37,17 @@ pub struct QueueOptions {
     ring_bytes: usize,
     pub(crate) engine: Option<u32>,
     timeout: Duration,
+    priority: Priority,
 }
 
 impl Default for QueueOptions {
     fn default() -> Self {
-        Self { ring_bytes: 1 << 20, engine: None, timeout: Duration::from_secs(10) }
+        Self {
+            ring_bytes: 1 << 20,
+            engine: None,
+            timeout: Duration::from_secs(10),
+            priority: Priority::Normal,
+        }
     }
 }
 
@@ -57,6 +71,11 @@ impl QueueOptions {
     /// default is 10 seconds.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
+    }
+
+    /// How its work ranks against that of other queues. The default is [`Priority::Normal`].
+    pub fn priority(self, priority: Priority) -> Self {
+        Self { priority, ..self }
     }
 }
 
@@ -95,23 +114,24 @@ pub struct Queue<K> {
     /// The error that cut a submission short, after which the ring holds half a list.
     failure: Option<Error>,
     track: Track,
+    frame: Frame,
+    transfers: Transfers<K>,
     device: Device,
-    kind: PhantomData<fn() -> K>,
 }
 
 impl<K> Queue<K> {
     pub(crate) fn new(device: &Device, kind: Kind, options: QueueOptions) -> Result<Self> {
-        let QueueOptions { ring_bytes, engine, timeout } = options;
+        let QueueOptions { ring_bytes, engine, timeout, priority } = options;
         if !ring_bytes.is_power_of_two() || !RING_BYTES.contains(&ring_bytes) {
             refuse!("a ring's size is a power of two from 4 KiB to 1 GiB, not {ring_bytes} bytes");
         }
         let backend = device
-            .reclaiming(|| device.0.backend.queue(kind, ring_bytes, engine))
+            .reclaiming(|| device.0.backend.queue(QueueSpec { kind, ring_bytes, engine, priority }))
             .map_err(|error| error.needed_for("a queue"))?;
         let fence = backend.fence();
-        let in_flight = Arc::new(Mutex::new(InFlight::new(fence.clone())));
-        device.queues().add(&in_flight);
         let track = Track::new(backend.name(), kind);
+        let in_flight = Arc::new(Mutex::new(InFlight::new(fence.clone(), track.name.clone())));
+        device.queues().add(&in_flight);
         let device = device.clone();
         Ok(Self {
             backend,
@@ -121,8 +141,9 @@ impl<K> Queue<K> {
             timeout,
             failure: None,
             track,
+            frame: Frame::default(),
+            transfers: Transfers::new(kind),
             device,
-            kind: PhantomData,
         })
     }
 
@@ -133,28 +154,77 @@ impl<K> Queue<K> {
     /// ones give [`Error::QueueFailed`]. A list that would lower a [`Timeline`](crate::Timeline) is
     /// refused.
     pub fn submit(&mut self, list: &mut List<K>) -> Result<()> {
+        self.submit_in_frame(list)
+    }
+
+    /// Submits a list that starts once all of `waits` are reached, and reaches all of `signals` when
+    /// it has finished. It gives a ticket for that same moment.
+    ///
+    /// This saves recording waits and signals in the list, and patching them for each submission. A
+    /// failure is as for [`submit`](Self::submit).
+    pub fn submit_with(
+        &mut self,
+        list: &mut List<K>,
+        waits: &[Ticket],
+        signals: &[Ticket],
+    ) -> Result<Ticket> {
+        let ticket = self.frame.fill(&self.device, waits, signals);
+        let ticket = ticket.and_then(|ticket| self.submit_in_frame(list).map(|()| ticket));
+        self.frame.clear(ticket.is_ok());
+        ticket
+    }
+
+    /// The frame is empty, unless `submit_with` has filled it.
+    #[inline]
+    fn submit_in_frame(&mut self, list: &mut List<K>) -> Result<()> {
         self.device.expect_own(&list.device, "list")?;
         self.expect_usable()?;
-        self.timeline_steps.check(&list.timeline_steps, &*self.fence)?;
-        let mut in_flight = lock(&self.in_flight);
-        in_flight.retire();
-        let named = list.holds.freeze(|| in_flight.spare());
-
-        let before = self.fence.submitted();
-        let commands = (&list.recording, &mut *list.encoder);
-        let result = self.device.0.submitter.submit(
-            (&mut *self.backend, &self.track),
-            commands,
-            self.timeout,
-        );
-        let count = self.fence.submitted();
-        if count == before {
-            return result;
+        let has_steps =
+            self.timeline_steps.check([&list.timeline_steps, &self.frame.steps], &*self.fence)?;
+        // The list can reuse a command buffer that a finished submission gives back.
+        let retires_first = list.encoder.memory().is_some();
+        if retires_first {
+            lock(&self.in_flight).retire();
         }
-        in_flight.push(count, named, list.encoder.memory());
-        self.timeline_steps.accept(&list.timeline_steps);
-        self.failure = result.err();
-        self.expect_usable()
+        // No lock is held while this waits for room, so other threads can reclaim memory meanwhile.
+        // The list itself keeps its objects until it returns.
+        let before = self.fence.submitted();
+        // A submission takes memory only before any of it has reached the engine.
+        let result = self
+            .hand_over(list)
+            .or_else(|error| self.device.clone().try_again(error, || self.hand_over(list)));
+        let count = self.fence.submitted();
+        if count > before {
+            let mut in_flight = lock(&self.in_flight);
+            let lease = list.holds.lease(|| in_flight.spare());
+            in_flight.push(count, lease, list.encoder.memory(), Some(&list.recording));
+            if !self.frame.signals.is_empty() {
+                let lease = self.frame.holds.lease(|| in_flight.spare());
+                in_flight.push(count, lease, None, None);
+            }
+            if !retires_first {
+                in_flight.retire();
+            }
+            if has_steps {
+                self.timeline_steps.accept();
+            }
+        }
+        result.or_else(|error| {
+            let error = self.device.platform().explain(error);
+            if count == before {
+                return Err(error);
+            }
+            self.failure = Some(error);
+            self.expect_usable()
+        })
+    }
+
+    #[inline]
+    fn hand_over(&mut self, list: &mut List<K>) -> Result<()> {
+        let Frame { waits, signals, .. } = &self.frame;
+        let batch =
+            Batch { waits, recording: &list.recording, encoder: &mut *list.encoder, signals };
+        self.device.0.submitter.submit((&mut *self.backend, &self.track), batch, self.timeout)
     }
 
     /// Waits until everything submitted has finished and its results are visible.
@@ -162,9 +232,45 @@ impl<K> Queue<K> {
     /// This polls. Waiting for a signal wakes sooner after a long wait.
     pub fn synchronize(&mut self, timeout: Duration) -> Result<()> {
         self.expect_usable()?;
-        self.fence.wait(self.fence.submitted(), timeout)?;
+        self.fence
+            .wait(self.fence.submitted(), timeout)
+            .map_err(|error| self.device.platform().explain(error))?;
         lock(&self.in_flight).retire();
         Ok(())
+    }
+
+    /// Whether everything submitted has finished. This makes no system call, and so does not notice
+    /// a fault.
+    pub fn is_idle(&self) -> bool {
+        self.device.0.fork_guard.is_same_process()
+            && self.fence.completed() == self.fence.submitted()
+    }
+
+    /// Holds back what is submitted from now on, until a CUDA stream has finished the work that it
+    /// has now. The host does not wait. An AMD device gives [`Error::Unsupported`].
+    ///
+    /// # Safety
+    ///
+    /// `stream` is a `CUstream` of this device's primary context, or one of CUDA's default streams.
+    pub unsafe fn wait_for_stream(&mut self, stream: *mut c_void) -> Result<()> {
+        self.expect_usable()?;
+        // SAFETY: the caller makes the same promise.
+        unsafe { self.backend.wait_for_stream(stream, self.timeout) }
+    }
+
+    /// Holds back what a CUDA stream is given from now on, until this queue has finished the work that
+    /// it has now. An AMD device gives [`Error::Unsupported`].
+    ///
+    /// The host waits, up to the queue's timeout, only if some of that work is still held back by a
+    /// signal that nothing has been submitted to set.
+    ///
+    /// # Safety
+    ///
+    /// As for [`wait_for_stream`](Self::wait_for_stream).
+    pub unsafe fn make_stream_wait(&mut self, stream: *mut c_void) -> Result<()> {
+        self.expect_usable()?;
+        // SAFETY: the caller makes the same promise.
+        unsafe { self.backend.make_stream_wait(stream, self.timeout) }
     }
 
     /// What errors and profiles call it, such as `amd:0 compute queue 3`.
