@@ -24,6 +24,10 @@ const LAYERS: &[(&str, &[&[&str]])] = &[
         ],
     ),
     (
+        "amd",
+        &[&["packets"], &["kfd"], &["discovery"], &["memory"], &["gpu"], &["encode"], &["queue"]],
+    ),
+    (
         "sim::isa",
         &[
             &["barrier", "host", "memory", "operand", "set"],
