@@ -196,18 +196,20 @@ class Expressions:
         divisor = self.rng.choice([b, self.constant(type)])
         unsigned = f"(u{bits}){a}"
         product_24 = f"({wide}{a} & 0xffffffu) * ({wide}{b} & 0xffffffu)"
+        # In 64 bits, clang 19 loses the upper half of a narrow value's complement that it adds.
+        complement = f"~{'OPAQUE' * (bits == 64)}"
         return [
             *(f"{wide}{a} {operator} {wide}{b}" for operator in "++--**&|^^"),
             f"{wide}{a} * {wide}{b} + {wide}{c}",
             # In 64 bits, clang 19 and 22 would fuse this into a v_mad_u64_u32 and lose the masks.
             f"{'OPAQUE' * (bits == 64)}({product_24}) + {wide}{c}",
-            f"({a} & {c}) | ({b} & ~{c})",
+            f"({a} & {c}) | ({b} & {complement}({c}))",
             f"({name[0]}64)({name[0]}32){a} * ({name[0]}32){b} >> 32",
             f"{wide}{a} << {shift}",
             f"{a} >> {shift}",
             f"{a} >> {shift} & {(1 << self.rng.randint(1, bits - 1)) - 1:#x}",
             f"-{wide}{a}",
-            f"~{a}",
+            f"{complement}({a})",
             f"{self.rng.choice(['div', 'rem'])}_{name}({a}, {divisor})",
             f"{self.rng.choice(['min', 'max'])}_{name}({a}, {b})",
             f"min_{name}(max_{name}({a}, {b}), {c})",
