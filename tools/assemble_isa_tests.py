@@ -28,7 +28,7 @@ def programs() -> Iterator[str]:
 def assemble(chip: str, texts: list[str]) -> dict[str, bytes]:
     """The machine code of those of the instructions that the chip has."""
     output = llvm_mc(chip, "\n".join(texts))
-    refused = {int(line) for line in re.findall(r"^<stdin>:(\d+):\d+: error", output.stderr, re.M)}
+    refused = {int(line) for line in re.findall(r"<stdin>:(\d+):\d+: error", output.stderr)}
     accepted = [text for line, text in enumerate(texts, 1) if line not in refused]
     return dict(zip(accepted, (code for code, _ in encodings(output.stdout)), strict=True))
 

@@ -1,6 +1,6 @@
 //! The loop that runs one wave.
 
-use super::access;
+use super::access::{self, MemoryOp};
 use super::barrier::Barrier;
 use super::code::{Cached, Code};
 use super::environment::Environment;
@@ -88,36 +88,60 @@ impl Unit<'_, '_> {
         shared: &mut Shared,
     ) -> Executed<Flow> {
         let mut flow = Flow::Next;
-        let (environment, Shared { lds, barrier, .. }) = (&mut self.environment, shared);
-        let launch = environment.launch;
-        let vgprs = launch.vgprs;
+        let vgprs = self.environment.launch.vgprs;
         for Cached { instruction, .. } in block {
             if instruction.vgprs > vgprs {
                 return Err(too_few_vgprs(instruction.vgprs, vgprs).into());
             }
-            let Workspace { vector, memory } = &mut *self.workspace;
-            let bus = &mut *environment.bus;
             match &instruction.op {
                 Op::Nothing | Op::Wait(_) => {}
                 Op::Scalar(op) => op.execute(wave),
-                Op::Control(op) => flow = op.execute(wave, barrier, environment)?,
-                Op::ScalarLoad(op) => op.execute(wave, bus)?,
-                Op::Vector(op) => vector::execute(op, wave, vector),
-                Op::VectorPair(ops) => vector::execute(ops, wave, vector),
-                Op::Uniform(op) => vector::execute_uniform(op, wave, vector),
-                Op::Lane(op) => op.execute(wave, vector),
+                Op::Control(op) => {
+                    flow = op.execute(wave, &mut shared.barrier, &mut self.environment)?
+                }
+                Op::ScalarLoad(op) => op.execute(wave, self.environment.bus)?,
+                Op::Vector(op) => vector::execute(op, wave, &mut self.workspace.vector),
+                Op::VectorPair(ops) => vector::execute(ops, wave, &mut self.workspace.vector),
+                Op::Memory(op) => self.access(op, wave, shared)?,
+                Op::MemoryPair(ops) => self.access(ops, wave, shared)?,
+                Op::Uniform(op) => vector::execute_uniform(op, wave, &mut self.workspace.vector),
+                Op::Lane(op) => op.execute(wave, &mut self.workspace.vector),
                 Op::Matrix(op) => op.execute(wave),
-                Op::Memory(op) => access::execute(op, wave, lds, bus, launch, memory)?,
-                Op::MemoryPair(ops) => access::execute(&**ops, wave, lds, bus, launch, memory)?,
-                Op::MemoryBlock(op) => access::move_block(op, wave, bus, launch, memory)?,
-                Op::TransposedLoad(op) => access::load_transposed(op, wave, bus, launch)?,
-                Op::CrossLane(op) => op.execute(wave, lds)?,
-                Op::Cache(op) => op.execute(bus),
+                Op::MemoryBlock(op) => {
+                    let Environment { bus, launch, .. } = &mut self.environment;
+                    access::move_block(op, wave, bus, launch, &mut self.workspace.memory)?;
+                }
+                Op::TransposedLoad(op) => {
+                    access::load_transposed(
+                        op,
+                        wave,
+                        self.environment.bus,
+                        self.environment.launch,
+                    )?;
+                }
+                Op::CrossLane(op) => op.execute(wave, &mut shared.lds)?,
+                Op::Cache(op) => op.execute(self.environment.bus),
                 Op::Invalid(cause) => return Err(Cause::clone(cause).into()),
             }
             wave.pc = wave.pc.wrapping_add(instruction.size.into());
         }
         Ok(flow)
+    }
+
+    /// `fastest` makes this a call, which leaves the host's registers to the loop above.
+    #[inline(always)]
+    fn access<const N: usize>(
+        &mut self,
+        ops: &[MemoryOp; N],
+        wave: &mut Wave,
+        shared: &mut Shared,
+    ) -> Executed {
+        let Self { environment: Environment { bus, launch, .. }, workspace, .. } = self;
+        host::fastest(
+            wave,
+            #[inline(always)]
+            |wave| access::execute(ops, wave, &mut shared.lds, bus, launch, &mut workspace.memory),
+        )
     }
 }
 

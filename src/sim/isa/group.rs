@@ -173,18 +173,17 @@ fn load_sgprs(wave: &mut Wave, launch: &Launch, [x, y, z]: [u32; 3], wave_count:
         }
         ttmps[8] = u32::from(wants_y || wants_z) << 30 | wave.index << 25;
         ttmps[9] = x;
-        [None, None, None, wants_size.then_some(wave_count)]
+        [(false, x), (false, y), (false, z), (wants_size, wave_count)]
     } else {
         let size = u32::from(wave.index == 0) << 31 | wave.index << 20 | wave_count;
-        [
-            wants_x.then_some(x),
-            wants_y.then_some(y),
-            wants_z.then_some(z),
-            wants_size.then_some(size),
-        ]
+        [(wants_x, x), (wants_y, y), (wants_z, z), (wants_size, size)]
     };
-    for (index, value) in (launch.user_sgprs..).zip(system.into_iter().flatten()) {
-        wave.sgprs[index] = value;
+    let mut next = launch.user_sgprs;
+    for (wanted, value) in system {
+        if wanted {
+            wave.sgprs[next] = value;
+            next += 1;
+        }
     }
     for (offset, base) in [(0, registers.shared_aperture), (4, registers.private_aperture)] {
         wave.set_sgpr(sgpr::APERTURES + offset, base, true);

@@ -15,7 +15,6 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-
 # The chip to build for. The recipes name gfx1100, and `retargeted` adapts them.
 chip = "gfx1100"
 

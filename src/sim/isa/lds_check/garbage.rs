@@ -111,14 +111,14 @@ impl Garbage {
         };
         let mut result = Stain::default();
         // With DPP the first operand comes from another lane.
-        for index in usize::from(op.dpp.is_some())..3 {
+        for (index, heeded) in heeded.into_iter().enumerate().skip(op.dpp.is_some().into()) {
             let (operand, of) = (op.operands[index], op.formula.sources[index]);
             let Source::Vgpr(first) = operand.source else { continue };
             let is_half = of.bits() == 16 || operand.modifiers.widen;
             let part =
                 if is_half { Part::half(operand.modifiers.from_high[0]) } else { Part::Whole };
             let stains = &self.halves[halves(first, of.registers(), part)];
-            let lanes = stains.iter().fold(heeded[index], |lanes, stain| lanes & stain.lanes);
+            let lanes = stains.iter().fold(heeded, |lanes, stain| lanes & stain.lanes);
             if lanes != 0 {
                 result = Stain { lanes: result.lanes | lanes, origin: stains[0].origin };
             }
