@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Builds each kernels/NAME.cl into NAME.hsaco for gfx11 and NAME.gfx12.hsaco for gfx12.
+# Builds each kernels/NAME.cl, and each NAME.cu that includes portable.h, into NAME.hsaco for gfx11
+# and NAME.gfx12.hsaco for gfx12.
 # With --check, fails instead if a committed object differs.
 # Needs Debian's clang-19, lld-19, llvm-19 and llvm-22.
 set -euo pipefail
@@ -8,10 +9,14 @@ mode=${1:-}
 built=$(mktemp -d)
 trap 'rm -rf "$built"' EXIT
 
-# Without -fno-ident, every rebuild of the compiler's package would change the bytes.
+# compile SOURCE CHIP FLAG...
+# Without -fno-ident, every rebuild of the compiler's package would change the bytes, and without
+# -fuse-cuid=none, so would the checkout's path.
 compile() {
-  clang-19 -x cl -cl-std=CL2.0 -cl-no-stdinc -target amdgcn-amd-amdhsa -nogpulib \
-    -O2 -Wall -Werror -fno-ident -c "$@"
+  local language=(-x cl -cl-std=CL2.0 -cl-no-stdinc -target amdgcn-amd-amdhsa -mcpu="$2")
+  [[ $1 = *.cl ]] ||
+    language=(-x hip --cuda-device-only --no-gpu-bundle-output -nogpuinc -fuse-cuid=none --offload-arch="$2")
+  clang-19 "${language[@]}" -nogpulib -O2 -Wall -Werror -fno-ident -c "$1" "${@:3}"
 }
 
 # Links $built/unlinked.o into the object of this name.
@@ -28,16 +33,22 @@ deliver() {
 # Generic code runs on every chip of a family. It needs v6, of which clang 19 always warns.
 generic=(-mcode-object-version=6 -Wno-error)
 
-for source in kernels/*.cl; do
-  name=$(basename "$source" .cl)
-  gfx11=(-mcpu=gfx11-generic "${generic[@]}")
-  [ "$name" != interpreter_bench ] || gfx11=(-mcpu=gfx1100 -mcode-object-version=5)
-  compile "${gfx11[@]}" "$source" -o "$built/unlinked.o"
+for source in kernels/*.cl $(grep -l '"portable.h"' kernels/*.cu); do
+  name=$(basename "${source%.*}")
+  gfx11=(gfx11-generic "${generic[@]}")
+  [ "$name" != interpreter_bench ] || gfx11=(gfx1100 -mcode-object-version=5)
+  if [[ $source = *.cl ]]; then
+    compile "$source" "${gfx11[@]}" -o "$built/unlinked.o"
+  else
+    # Asked for machine code, clang's HIP driver would link it too.
+    compile "$source" "${gfx11[@]}" -emit-llvm -o "$built/bitcode"
+    llc-19 -O2 -mcpu="${gfx11[0]}" -filetype=obj "$built/bitcode" -o "$built/unlinked.o"
+  fi
   deliver "$name.hsaco"
 
   # RDNA4 can read a stale SGPR unless the code has an s_wait_alu before the read. LLVM 19 does not
   # insert all of those, so LLVM 22 generates the machine code.
-  compile -mcpu=gfx12-generic "${generic[@]}" -emit-llvm "$source" -o "$built/bitcode"
+  compile "$source" gfx12-generic "${generic[@]}" -emit-llvm -o "$built/bitcode"
   llc-22 -O2 -mcpu=gfx12-generic -filetype=obj "$built/bitcode" -o "$built/unlinked.o"
   deliver "$name.gfx12.hsaco"
 done

@@ -20,7 +20,7 @@ pub fn open() -> Result<Device> {
     Ok(gpu)
 }
 
-/// A kernel of `kernels/examples.cl`, or its twin in `kernels/examples.cu`.
+/// A kernel of `kernels/examples.cu`.
 pub fn kernel(gpu: &Device, name: &str) -> Result<Kernel> {
     let object: &[u8] = match gpu.info().vendor {
         Vendor::Nvidia => include_bytes!("../../kernels/examples.ptx"),
