@@ -60,6 +60,9 @@ impl Baseline {
             serde_json::from_str(text).map_err(|error| match error.is_eof() {
                 true if text.trim().is_empty() => "it is empty".into(),
                 true => format!("it is cut short: {error}"),
+                false if error.is_syntax() => {
+                    format!("{foreign}, or its JSON is malformed: {error}")
+                }
                 false => format!("{foreign}: {error}"),
             })?;
         match format {

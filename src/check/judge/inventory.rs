@@ -52,14 +52,17 @@ impl Judge<'_> {
         let is_unsupported =
             |gpu: &Gpu| gpu.stopped.as_ref().is_some_and(|stop| stop.code == Code::GpuUnsupported);
         if evidence.gpus.iter().all(is_unsupported) && evidence.unlisted.is_empty() {
-            let (cause, remedy) = evidence.absence.clone().unwrap_or_default();
-            let message = format!(
-                "There is no GPU to check{}{cause}",
-                if cause.is_empty() { "" } else { ": " }
+            let unsupported =
+                || ("hcq supports none of them".into(), "`hcq info` lists them".into());
+            let (cause, remedy): (String, String) =
+                evidence.absence.clone().unwrap_or_else(unsupported);
+            self.find(
+                Fail,
+                Code::NoGpu,
+                nobody,
+                format!("No GPU was checked: {cause}"),
+                &format!("{remedy}."),
             );
-            let remedy =
-                format!("{remedy}. `hcq check --device sim:all` rehearses on virtual GPUs.");
-            self.find(Fail, Code::NoGpu, nobody, message, remedy.trim_start_matches(". "));
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod child;
 mod trace;
+mod withheld;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -84,7 +85,10 @@ impl Options {
             self.shuffle.map(|seed| format!("shuffle={seed}")),
         ];
         let spec = settings.into_iter().flatten().collect::<Vec<String>>().join(",");
-        Config::from_spec(&spec).map_err(|error| Failure::Usage(format!("HCQ_SIM: {error}")))
+        let mut config = Config::from_spec(&spec)
+            .map_err(|error| Failure::Usage(format!("HCQ_SIM: {error}")))?;
+        withheld::keep_on_the_bus(&mut config);
+        Ok(config)
     }
 }
 
