@@ -95,8 +95,7 @@ impl Watch {
         let engines = |route| self.device.copy_engines_for(route);
         let (by_pcie, to_peer) = (engines(Route::ToHost), engines(Route::ToPeer(&peer.device)));
         let has_own_engine = !to_peer.iter().any(|engine| by_pcie.contains(engine));
-        let card = |watch: &Self| lock(&watch.slot).address.clone();
-        let is_one_card = card(self) == card(peer);
+        let is_one_card = self.device.info().pci_address == peer.device.info().pci_address;
         let ceiling = self.ceiling()?.min(peer.ceiling()?);
         // CUDA does not say whether there is an NVLink, but the rate does.
         (!has_own_engine && !is_one_card && rate <= ceiling).then_some(ceiling)

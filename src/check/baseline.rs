@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+use super::evidence::location;
 use super::{Evidence, Key};
 use crate::Link;
 use crate::bench::HOST;
@@ -37,7 +38,8 @@ struct Stored {
 #[derive(Clone, Debug, Deserialize)]
 pub(super) struct StoredGpu {
     device: String,
-    pci_address: String,
+    pub pci_address: String,
+    partition: Option<usize>,
     pub target: String,
     pub link_now: Option<Link>,
 }
@@ -81,8 +83,9 @@ impl Baseline {
     fn new(stored: Stored) -> Result<Option<Self>, String> {
         let mut addresses = BTreeMap::from([(HOST.to_owned(), HOST.to_owned())]);
         let mut gpus = BTreeMap::new();
-        for gpu in stored.gpus {
-            let (name, address) = (gpu.device.clone(), gpu.pci_address.trim().to_lowercase());
+        for mut gpu in stored.gpus {
+            gpu.pci_address = gpu.pci_address.trim().to_lowercase();
+            let (name, address) = (gpu.device.clone(), location(&gpu.pci_address, gpu.partition));
             if addresses.insert(name.clone(), address.clone()).is_some() {
                 return Err(format!("it has {name:?} twice"));
             } else if gpus.insert(address.clone(), gpu).is_some() {
@@ -122,7 +125,9 @@ impl Baseline {
             return Err(format!(
                 "it is another machine's: no GPU here has the address and chip of one of its own. It \
                  has a {} at {address}, and here is a {} at {}",
-                old.target, first.about.target, first.about.pci_address
+                old.target,
+                first.about.target,
+                first.location()
             ));
         }
         Ok(())
@@ -130,16 +135,14 @@ impl Baseline {
 
     /// The same chip at the same address.
     pub(super) fn gpu(&self, evidence: &Evidence, gpu: usize) -> Option<&StoredGpu> {
-        let about = &evidence.gpus[gpu].about;
-        self.gpus.get(&about.pci_address).filter(|old| old.target == about.target)
+        let gpu = &evidence.gpus[gpu];
+        self.gpus.get(&gpu.location()).filter(|old| old.target == gpu.about.target)
     }
 
     pub(super) fn rate(&self, evidence: &Evidence, key: &Key) -> Option<f64> {
         let address = |end: Option<usize>| match end {
             None => Some(HOST.into()),
-            Some(gpu) => {
-                self.gpu(evidence, gpu).map(|_| evidence.gpus[gpu].about.pci_address.clone())
-            }
+            Some(gpu) => self.gpu(evidence, gpu).map(|_| evidence.gpus[gpu].location()),
         };
         self.rates.get(&[key.name(), address(key.from)?, address(key.to)?]).copied()
     }

@@ -78,8 +78,8 @@ pub struct Gpu {
     pub product: Option<String>,
     /// Its kernel driver's interface.
     pub driver: Option<String>,
-    /// The PCI function that it is, or is a partition of.
-    pub card: String,
+    /// Its number among the GPUs at its PCI address, if its card is split into several.
+    pub partition: Option<usize>,
     /// The size of its memory.
     pub memory_bytes: Option<u64>,
     /// How much of that was free for the check.
@@ -225,6 +225,9 @@ impl Gpu {
         let text = |part: fn(&Listing) -> &String| listing.map(part).cloned().unwrap_or_default();
         let pci_address = text(|listing| &listing.pci_address);
         let slot = Slot::find(platform.files(), &pci_address);
+        let on_card =
+            |gpus: &[Listing]| gpus.iter().filter(|it| it.pci_address == pci_address).count();
+        let partition = listed.get(..index).filter(|_| on_card(listed) > 1).map(on_card);
         let mut system = doctor::facts(platform, Some(index));
         // These identify a card, as its serial number does.
         system.retain(|name, _| !name.ends_with("unique_id") && !name.ends_with("hive_id"));
@@ -243,7 +246,7 @@ impl Gpu {
             has_compute: listing.is_some_and(|listing| listing.has_compute),
             product: None,
             driver: None,
-            card: slot.address,
+            partition,
             memory_bytes: listing.and_then(|listing| listing.memory_bytes),
             free_bytes: None,
             hops: slot.hops,
@@ -257,6 +260,12 @@ impl Gpu {
         }
     }
 
+    /// Its PCI address, with its partition's number after a slash if it has one. Unlike its name,
+    /// that stays the same when another card is lost.
+    pub fn location(&self) -> String {
+        location(&self.about.pci_address, self.partition)
+    }
+
     /// The errors that all its links have counted during the run, if any of them counts.
     pub fn error_count(&self) -> Option<u64> {
         self.new_errors.iter().filter_map(Errors::total).reduce(u64::saturating_add)
@@ -266,4 +275,8 @@ impl Gpu {
     pub fn hottest(&self) -> Option<f64> {
         self.temperatures.iter().map(|sensor| sensor.celsius).reduce(f64::max)
     }
+}
+
+pub(super) fn location(pci_address: &str, partition: Option<usize>) -> String {
+    partition.map_or(pci_address.into(), |number| format!("{pci_address}/{number}"))
 }

@@ -12,7 +12,7 @@ pub struct Finding {
     pub severity: Severity,
     /// Its kind.
     pub code: Code,
-    /// Where those GPUs are. A card's link goes by the card, and not by each partition.
+    /// Where those GPUs are. The partitions of a card share one address.
     pub pci_addresses: Vec<String>,
     /// Their names. A GPU that no driver lists has none.
     pub devices: Vec<String>,

@@ -80,7 +80,9 @@ impl Check {
         if options.whole.contains(&Platform::cuda()) {
             let mut bound = crate::host::bus::gpus(Platform::cuda().files(), crate::Vendor::Nvidia);
             bound.retain(|gpu| !evidence.unlisted.contains(gpu));
-            bound.retain(|gpu| evidence.gpus.iter().all(|listed| listed.card != gpu.pci_address));
+            bound.retain(|gpu| {
+                evidence.gpus.iter().all(|listed| listed.about.pci_address != gpu.pci_address)
+            });
             evidence.unlisted.extend(bound);
         }
         if let (true, Some(platform)) = (options.gpus.is_empty(), options.whole.first()) {

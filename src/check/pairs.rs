@@ -18,7 +18,7 @@ enum Resource<'a> {
 fn resources<'a>(pair: [&'a Gpu; 2]) -> BTreeSet<Resource<'a>> {
     let mut all = BTreeSet::new();
     for gpu in pair {
-        all.insert(Resource::Function(&gpu.card));
+        all.insert(Resource::Function(&gpu.about.pci_address));
         all.extend(gpu.hops.iter().map(|hop| Resource::Function(&hop.lower.address)));
         all.extend(gpu.hops.iter().all(|hop| hop.upper.is_none()).then_some(Resource::Unseen));
     }

@@ -72,6 +72,8 @@ pub(super) fn test(station: &Station) -> Result<Row> {
 /// The station's own buffers, and nearly all that is free.
 fn take_memory(station: &Station) -> Result<Vec<Buffer>> {
     let (device, info) = (&station.device, station.device.info());
+    // Freed buffers that the driver keeps for reuse are to be tested too.
+    device.trim();
     let free = device.available_memory()?;
     let mut left = (free - free / RESERVE_DIVISOR) as usize;
     if info.is_virtual {

@@ -11,7 +11,7 @@ use crate::host::pci::{DEVICES, folders, least, port_link};
 /// A card in sysfs, and the links between it and its root port.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Slot {
-    /// The address of the PCI function that the GPU is, or is a partition of.
+    /// The card's. Its partitions share it.
     pub address: String,
     /// From the GPU upward.
     pub hops: Vec<Hop>,
@@ -53,29 +53,22 @@ impl Hop {
 }
 
 impl Slot {
-    pub fn find(files: &dyn Files, gpu_address: &str) -> Self {
+    pub fn find(files: &dyn Files, address: &str) -> Self {
         let read = |path: String| files.read_text(&path).ok();
-        // A card's partitions count up in the function's number, and are no PCI devices (C2).
-        let address = match gpu_address.rsplit_once('.') {
-            Some((card, _)) if read(format!("{DEVICES}/{gpu_address}/vendor")).is_none() => {
-                format!("{card}.0")
-            }
-            _ => gpu_address.into(),
-        };
-        let place = files.read_link(&Path::new(DEVICES).join(&address));
-        let place = place.unwrap_or_else(|_| address.clone().into());
+        let place = files.read_link(&Path::new(DEVICES).join(address));
+        let place = place.unwrap_or_else(|_| address.into());
         let names = place.iter().rev().map(|name| name.to_string_lossy().into_owned());
         let port = |(folder, address): (String, String)| {
             Some(Port { max: port_link(&folder, "max", read)?, address, folder })
         };
-        let ports: Vec<_> = folders(&address).zip(names).map_while(port).collect();
+        let ports: Vec<_> = folders(address).zip(names).map_while(port).collect();
         // Each link joins a device to the port above it. The next two ports are those of a switch,
         // with no link between them.
         let hop = |lower: usize| {
             let lower = if lower + 1 == ports.len() { lower.saturating_sub(1) } else { lower };
             Hop { lower: ports[lower].clone(), upper: ports.get(lower + 1).cloned(), trained: None }
         };
-        Self { hops: (0..ports.len()).step_by(2).map(hop).collect(), address }
+        Self { hops: (0..ports.len()).step_by(2).map(hop).collect(), address: address.into() }
     }
 
     /// Looks at every link. An idle card saves power with a slow or narrow one, so the best that

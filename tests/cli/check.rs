@@ -77,6 +77,19 @@ fn a_bad_machine_is_told_in_80_columns_and_in_each_file() {
 }
 
 #[test]
+fn partitions_at_one_address_are_told_apart() {
+    let folder = tempfile::tempdir().unwrap();
+    let [baseline, prom] = ["a.json", "a.prom"].map(|name| folder.path().join(name));
+    let spec = "chip=gfx942,gpus=1,partitions=cpx";
+    std::fs::write(&baseline, check(spec, "--json").clean()).unwrap();
+    let text = check(spec, &format!("--baseline {} --prom {}", baseline.display(), prom.display()))
+        .clean();
+    assert_mentions(&text, &["0 failures and 0 warnings on 8"]);
+    let metrics = std::fs::read_to_string(prom).unwrap();
+    assert_eq!(metrics.matches(r#"{row="push",from="0000:03:00.0/"#).count(), 8 * 7);
+}
+
+#[test]
 fn ctrl_c_gives_all_that_is_known() {
     let report =
         interrupted_at("DISPATCH_DIRECT", "hang=1,lost=1", "check --device sim:all --json");

@@ -158,15 +158,19 @@ impl Selection {
     /// As `lspci` does, this lets the domain 0000 be left out.
     fn add_address(&mut self, address: &str) -> Result<(), Failure> {
         let whole = format!("0000:{address}");
+        let mut found = 0;
         for platform in real_platforms() {
             for (index, listing) in platform.devices().into_iter().flatten().enumerate() {
                 if [address, &whole].contains(&&*listing.pci_address) {
                     self.add(listing.name, &platform, index);
-                    return Ok(());
+                    found += 1;
                 }
             }
         }
-        Err(Failure::Error(format!("no driver lists a GPU at {address:?}; `hcq info` shows them")))
+        // The partitions of a card share its address.
+        self.is_set |= found > 1;
+        let absent = || format!("no driver lists a GPU at {address:?}; `hcq info` shows them");
+        if found > 0 { Ok(()) } else { Err(Failure::Error(absent())) }
     }
 
     fn add_numbers(&mut self, family: &str, numbers: &str, text: &str) -> Result<(), Failure> {

@@ -1,5 +1,7 @@
 //! Whether every GPU is there, and kept working.
 
+use std::collections::BTreeSet;
+
 use super::{Gpus, Judge, group};
 use crate::check::Severity::{Fail, Warn};
 use crate::check::{Code, Gpu};
@@ -75,19 +77,16 @@ impl Judge<'_> {
             let message = "the baseline has no such chip at that address, so nothing was compared";
             self.find(Warn, Code::GpuChanged, &new, message.into(), "Make a new baseline.");
         }
-        let card = |address: &str| address.rsplit_once('.').map(|(card, _)| card.to_owned());
-        let is_listed = |address| evidence.gpus.iter().any(|gpu| gpu.about.pci_address == address);
-        let is_unlisted =
-            |address| evidence.unlisted.iter().any(|gpu| card(&gpu.pci_address) == card(address));
-        let gone = baseline
-            .gpus
-            .keys()
-            .filter(|at| evidence.is_whole && !is_listed(at.as_str()) && !is_unlisted(at));
-        let gone = group(gone.map(|address| (card(address), address.clone())));
-        for first in gone.values().filter_map(|addresses| addresses.first()) {
-            let message = format!("The baseline has a GPU at {first}, which is gone");
+        let present = evidence.gpus.iter().map(|gpu| &gpu.about.pci_address);
+        let present: BTreeSet<_> =
+            present.chain(evidence.unlisted.iter().map(|it| &it.pci_address)).collect();
+        let earlier =
+            baseline.gpus.values().map(|gpu| &gpu.pci_address).filter(|_| evidence.is_whole);
+        let gone: BTreeSet<_> = earlier.filter(|address| !present.contains(address)).collect();
+        for &address in &gone {
+            let message = format!("The baseline has a GPU at {address}, which is gone");
             self.find(Fail, Code::GpuMissing, &Gpus::new(), message, RESEAT).pci_addresses =
-                vec![first.clone()];
+                vec![address.clone()];
         }
         gone.len()
     }
@@ -129,7 +128,7 @@ impl Judge<'_> {
                     reading.celsius + margin
                 );
                 let severity = if margin <= 0.0 { Fail } else { Warn };
-                self.find_on_cards(
+                self.find(
                     severity,
                     Code::TooHot,
                     &card,

@@ -101,7 +101,7 @@ impl<'a> Judge<'a> {
                         format!("the slot {place} has {slot} lanes, for a device of {own}");
                     let remedy =
                         "Use a wider slot, or say what this machine has with --expect link=.";
-                    self.find_on_cards(Warn, Code::SlotNarrow, gpus, message, remedy);
+                    self.find(Warn, Code::SlotNarrow, gpus, message, remedy);
                 }
                 return self.errors(errors, Some(possible), gpus, &place);
             }
@@ -114,11 +114,11 @@ impl<'a> Judge<'a> {
         );
         // With one end out of sight, the slot may be narrow by design.
         if is_expected || hop.upper.is_none() {
-            self.find_on_cards(Warn, code, gpus, message, remedy);
+            self.find(Warn, code, gpus, message, remedy);
             return self.errors(errors, Some(possible), gpus, &place);
         }
         message.extend(count(errors).map(|errors| format!(". It had {errors}")));
-        self.find_on_cards(Fail, code, gpus, message, remedy);
+        self.find(Fail, code, gpus, message, remedy);
         self.slowed.extend(gpus);
     }
 
@@ -133,13 +133,7 @@ impl<'a> Judge<'a> {
         let remedy =
             if is_bad { RESEAT } else { "A few do no harm. See whether they grow under --for." };
         let message = format!("{count} {place}");
-        self.find_on_cards(
-            if is_bad { Fail } else { Warn },
-            Code::LinkErrors,
-            gpus,
-            message,
-            remedy,
-        );
+        self.find(if is_bad { Fail } else { Warn }, Code::LinkErrors, gpus, message, remedy);
     }
 
     /// Holds a card's path to `--expect` and to the baseline.
@@ -159,7 +153,8 @@ impl<'a> Judge<'a> {
                 let message = format!("its link cannot be read, and {source} {}", words(least));
                 let remedy =
                     "Check it where sysfs shows the link, as on the host of a virtual machine.";
-                return self.find_on_cards(Warn, Code::LinkBelowExpected, card, message, remedy);
+                self.find(Warn, Code::LinkBelowExpected, card, message, remedy);
+                return;
             };
             if !reaches(link, least) {
                 let message = format!(
@@ -170,7 +165,8 @@ impl<'a> Judge<'a> {
                 let remedy =
                     "Move it to a slot that can do that, or check the slot in the firmware setup.";
                 self.slowed.extend(card);
-                return self.find_on_cards(Fail, Code::LinkBelowExpected, card, message, remedy);
+                self.find(Fail, Code::LinkBelowExpected, card, message, remedy);
+                return;
             }
         }
     }

@@ -73,7 +73,9 @@ impl Judge<'_> {
         self.findings.push(Finding {
             severity,
             code,
-            pci_addresses: about().map(|gpu| gpu.pci_address.clone()).collect(),
+            pci_addresses: Vec::from_iter(
+                about().map(|gpu| gpu.pci_address.clone()).collect::<BTreeSet<_>>(),
+            ),
             devices: about().map(|gpu| gpu.device.clone()).collect(),
             message: format!("{subject}{}.", message.trim_end_matches('.')),
             remedy: remedy.into(),
@@ -81,20 +83,6 @@ impl Judge<'_> {
         });
         let last = self.findings.len() - 1;
         &mut self.findings[last]
-    }
-
-    /// A finding about whole cards, which names each once however it is partitioned.
-    fn find_on_cards(
-        &mut self,
-        severity: Severity,
-        code: Code,
-        gpus: &Gpus,
-        message: String,
-        remedy: &str,
-    ) {
-        let cards: BTreeSet<_> =
-            gpus.iter().map(|&gpu| self.evidence.gpus[gpu].card.clone()).collect();
-        self.find(severity, code, gpus, message, remedy).pci_addresses = Vec::from_iter(cards);
     }
 
     fn name(&self, gpu: usize) -> &str {
@@ -115,9 +103,11 @@ impl Judge<'_> {
         0..self.evidence.gpus.len()
     }
 
-    /// The GPUs on each card, by the card's address.
+    /// The GPUs on each card.
     fn cards(&self) -> Vec<Gpus> {
-        group(self.places().map(|gpu| (&self.evidence.gpus[gpu].card, gpu))).into_values().collect()
+        group(self.places().map(|gpu| (&self.evidence.gpus[gpu].about.pci_address, gpu)))
+            .into_values()
+            .collect()
     }
 
     /// The pairs between which something was copied.

@@ -188,7 +188,8 @@ impl<'a> Judge<'a> {
             name: &row.name,
             copy_bytes: row.checked.and(row.bytes),
             ends: key.from.into_iter().chain(key.to).map(end).collect(),
-            crosses_cards: pair.is_some_and(|(from, to)| from.card != to.card),
+            crosses_cards: pair
+                .is_some_and(|(from, to)| from.about.pci_address != to.about.pci_address),
             crosses_sockets: pair
                 .is_some_and(|(from, to)| from.about.numa_node != to.about.numa_node),
         }

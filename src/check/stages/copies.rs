@@ -27,7 +27,7 @@ impl Run<'_> {
         // If one GPU stops, the others start again without it.
         loop {
             let (mut stations, mut cards) = (self.working(), BTreeSet::new());
-            stations.retain(|station| cards.insert(station.watch.slot().address));
+            stations.retain(|station| cards.insert(station.device.info().pci_address.clone()));
             if stations.len() < if is_hot { 1 } else { 2 } {
                 return false;
             }

@@ -21,7 +21,10 @@ impl Run<'_> {
         let (platform, index) = &self.check.options.gpus[place];
         let sharing = {
             let gpus = &self.evidence().gpus;
-            let on_card = gpus.iter().filter(|gpu| gpu.card == gpus[place].card).count();
+            let on_card = gpus
+                .iter()
+                .filter(|gpu| gpu.about.pci_address == gpus[place].about.pci_address)
+                .count();
             Sharing { on_card, on_host: gpus.len() }
         };
         let timeout = self.check.options.timeout;

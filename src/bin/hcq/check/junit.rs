@@ -29,9 +29,9 @@ pub fn suites(report: &Report<'_>) -> Vec<Suite> {
             let findings = report.findings_on(gpu).filter(|finding| finding.stage == stage);
             let measured = gpu.finished.contains(&stage).then(|| measured(report, place, stage));
             // CI systems tell cases apart by their names, whatever suite they are in.
-            case(format!("{} {}", gpu.about.pci_address, word(stage)), findings, measured)
+            case(format!("{} {}", gpu.location(), word(stage)), findings, measured)
         };
-        let name = format!("hcq check on {} at {}{kind}", gpu.about.device, gpu.about.pci_address);
+        let name = format!("hcq check on {} at {}{kind}", gpu.about.device, gpu.location());
         Suite { name, class: CLASS, cases: Stage::OF_A_GPU.map(stage).into() }
     };
     [machine].into_iter().chain(report.evidence.gpus.iter().enumerate().map(of_gpu)).collect()

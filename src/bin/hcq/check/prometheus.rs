@@ -98,9 +98,9 @@ pub fn text(report: &Report<'_>) -> String {
         metrics.add(TESTED, &own, memory.and_then(|row| Some(row.bytes? as f64)));
     }
     for (key, row) in evidence.rows.iter().filter(|(key, _)| key.measure != Measure::Heat) {
-        let end =
-            |gpu: Option<usize>| gpu.map_or(HOST, |gpu| &evidence.gpus[gpu].about.pci_address);
-        let labels = [("row", &*row.name), ("from", end(key.from)), ("to", end(key.to))];
+        let end = |gpu: Option<usize>| gpu.map_or(HOST.into(), |gpu| evidence.gpus[gpu].location());
+        let (from, to) = (end(key.from), end(key.to));
+        let labels = [("row", &*row.name), ("from", &from), ("to", &to)];
         metrics.add(RATE, &labels, (row.median * 1e9).round());
         metrics.add(WRONG, &labels, row.mismatch.map(|mismatch| mismatch.count as f64));
     }

@@ -63,6 +63,8 @@ pub fn report(report: &Report<'_>) -> String {
     let evidence = &report.evidence;
     let findings = report.findings.iter().map(finding);
     let blocks = [gpus(report), pairs(report), notes(evidence)].into_iter().chain(findings);
+    let blocks =
+        blocks.chain(report.error.iter().map(|error| wrap("", &format!("The check was {error}."))));
     let blocks = blocks.chain([verdict(report)]).filter(|block| !block.is_empty());
     let gap = if evidence.rounds > 0 { "\n" } else { "" };
     format!("{gap}{}", Vec::from_iter(blocks).join("\n\n"))
@@ -210,15 +212,16 @@ fn verdict(report: &Report<'_>) -> String {
     );
     let [failures, warnings] = [Severity::Fail, Severity::Warn].map(|it| report.count(it));
     let word = match &report.error {
-        Some(error) => format!("NOT FINISHED ({error})"),
-        None => if report.ok { "PASSED" } else { "FAILED" }.into(),
+        Some(_) => "NOT FINISHED",
+        None => {
+            if report.ok {
+                "PASSED"
+            } else {
+                "FAILED"
+            }
+        }
     };
     let (failures, warnings) = (counted(failures, "failure"), counted(warnings, "warning"));
-    wrap(
-        "",
-        &format!(
-            "{word}: {failures} and {warnings} on {gpus}, in {:.1} s",
-            report.evidence.seconds
-        ),
-    )
+    let seconds = report.evidence.seconds;
+    wrap("", &format!("{word}: {failures} and {warnings} on {gpus}, in {seconds:.1} s"))
 }
