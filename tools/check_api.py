@@ -22,8 +22,8 @@ SNAPSHOT = ROOT / "tests/released/api.txt"
 NOT_PROMISED = re.compile(r"^impl(<.*>)? (!|(Freeze|UnsafeUnpin|StructuralPartialEq) )")
 # Private modules move, in the standard library and here.
 PRIVATE_PATH = re.compile(r"\b(core|std|alloc)::([a-z_0-9]+::)*|\bhcq::([a-z_]+::)*(?=sealed::)")
-# A program may match, build or implement these in full, so a new member breaks it.
-CLOSED_TYPE = re.compile(r"^pub (?:enum|struct|trait) ([\w:]+)")
+# A program may match or build these in full, so a new member breaks it.
+CLOSED_TYPE = re.compile(r"^pub (?:enum|struct) ([\w:]+)")
 NAME = re.compile(
     r"^(?:#\S+ )*pub (?:unsafe |const )*(?:mod|struct|enum|trait|type|fn) (hcq[\w:]+)"
 )
@@ -54,11 +54,23 @@ def shapes(index: dict[str, Any], traits: set[str]) -> Iterator[str]:
         name, ((kind, inner),) = item["name"], item["inner"].items()
         if item["crate_id"] != 0:
             continue
-        if kind == "trait" and inner["is_dyn_compatible"] and name in traits:
-            yield f"dyn {name} is a type"
+        if kind == "trait" and name in traits:
+            members = (index[str(number)] for number in inner["items"])
+            required = sorted(member["name"] for member in members if not is_provided(member))
+            yield f"trait {name} requires [{', '.join(required)}]"
+            if inner["is_dyn_compatible"]:
+                yield f"dyn {name} is a type"
         # An enum that no program can reach has no impls here, not even of the auto traits.
         elif kind == "enum" and inner["impls"]:
             yield from discriminants(name, [index[str(number)] for number in inner["variants"]])
+
+
+def is_provided(member: Any) -> bool:
+    """Whether a trait's method or constant has a default, so that adding it breaks no `impl`."""
+    inner = member["inner"]
+    return bool(
+        inner.get("function", {}).get("has_body") or inner.get("assoc_const", {}).get("value")
+    )
 
 
 def discriminants(enum: str, variants: list[Any]) -> Iterator[str]:
@@ -98,12 +110,10 @@ def breaks(released: list[str], current: list[str]) -> list[str]:
     """What a program that was written against `released` could stumble over."""
     old, new = set(released), set(current)
     found = [f"removed or changed: {item}" for item in released if item not in new]
-    traits = {match[1] for item in released if (match := re.match(r"pub trait ([\w:]+)", item))}
     closed = {match[1] for item in released if (match := CLOSED_TYPE.match(item))}
     closed &= {data_owner(item) for item in released}
     for item in current:
-        member = MEMBER.match(item)
-        if item not in old and member and (member[1] in traits or data_owner(item) in closed):
+        if item not in old and data_owner(item) in closed:
             found.append(f"added to a type that programs can spell out in full: {item}")
     return found
 
@@ -123,7 +133,7 @@ def check_planted_breaks(released: list[str]) -> None:
         "a variant put before others": without("Linux::V6_12 as isize is 1"),
         "a type moved behind a feature": without("with no features: hcq::Device"),
         "a feature that is no longer a default": without("default feature cuda"),
-        "a new trait method": [*released, "pub fn hcq::AsArg::size(&self) -> usize"],
+        "a new required method": [it.replace("[as_arg]", "[as_arg, size]") for it in released],
     }
     for name, items in planted.items():
         if len(breaks(released, items)) != 1:
