@@ -230,21 +230,28 @@ impl Reader<'_> {
         }
     }
 
-    /// A disk is slow at short reads that lie apart. So a region that has the starts of some rows
-    /// of the storage asks for those rows whole, since the regions beside it will read the rest.
-    fn prefetch_rows(&self, region: &Region) {
+    /// A disk is slow at short reads that lie apart, so it is asked for their whole span. A region
+    /// that has the starts of some rows also asks for their rest, which those beside it will read.
+    fn prefetch(&self, region: &Region) {
         const MOST_BYTES: usize = 64 << 20;
+        /// Short reads move about a quarter of what long ones do.
+        const MOST_SPAN_PER_BYTE: usize = 4;
         let view = self.view;
+        if !view.storage.is_in_file() || view.block(region, 0).is_one_run() {
+            return;
+        }
         let is_cut = |&axis: &usize| region.0[axis].len() < view.axes[axis].length;
         let innermost = (0..view.axes.len()).filter(is_cut).min_by_key(|&at| view.axes[at].source);
-        let Some(along) = innermost.filter(|&axis| region.0[axis].start == 0) else { return };
         let mut rows = region.clone();
-        rows.0[along].end = view.axes[along].length;
-        let (start, span) =
-            (view.storage.start + view.start_of(&rows).0 as u64, view.block(&rows, 0).span());
-        let is_scattered = !view.block(region, 0).is_one_run();
-        let is_mostly_wanted = span <= 2 * rows.elements() * view.element;
-        if view.storage.is_in_file() && is_scattered && is_mostly_wanted && span <= MOST_BYTES {
+        if let Some(along) = innermost.filter(|&axis| region.0[axis].start == 0) {
+            rows.0[along].end = view.axes[along].length;
+        }
+        let worthwhile_span = |wanted: &Region| {
+            let most = (wanted.elements() * view.element).saturating_mul(MOST_SPAN_PER_BYTE);
+            Some(view.block(wanted, 0).span()).filter(|&span| span <= most.min(MOST_BYTES))
+        };
+        if let Some(span) = worthwhile_span(&rows).or_else(|| worthwhile_span(region)) {
+            let start = view.storage.start + view.start_of(region).0 as u64;
             self.source.prefetch(start..start + span as u64);
         }
     }
@@ -265,7 +272,7 @@ impl Array for Reader<'_> {
     }
 
     fn read(&self, region: &Region, window: &mut Vec<u8>, out: &mut [u8]) -> crate::Result<()> {
-        self.prefetch_rows(region);
+        self.prefetch(region);
         let (view, mut axes) = (self.view, self.view.axes_in(region));
         axes.iter_mut()
             .zip(region.pitches(view.element))
