@@ -112,7 +112,7 @@ pub struct Config {
     /// Whether races, stale reads and a kernel's missing waits are reported. On by default.
     pub hazards: bool,
     /// Whether the hazard checks also look for races in LDS and for uses of unwritten LDS. This
-    /// makes kernels that use LDS several times slower, and is off by default.
+    /// makes kernels that use LDS up to twenty times slower, and is off by default.
     pub check_lds: bool,
     /// With a seed, the GPUs delay and reorder whatever a card may.
     pub shuffle: Option<u64>,
