@@ -30,11 +30,12 @@ fn main() -> Result<()> {
         let time = median(21, || each(1000, || gpu.alloc(len, Memory::Device).map(drop)))?;
         println!("allocate and drop {len} bytes: {time:.0?}");
     }
-    for depth in [1, 5, 12] {
+    for (depth, patches) in [(1, true), (5, true), (64, true), (64, false)] {
         let [short, long] =
-            [100, 100_000].map(|launches| patch_and_submit(&gpu, &kernel, launches, depth));
+            [100, 100_000].map(|launches| resubmit(&gpu, &kernel, launches, depth, patches));
+        let work = if patches { "swap a buffer and submit" } else { "submit unchanged" };
         println!(
-            "swap a buffer and submit, {depth} in flight: {:.1?} in 100 launches, {:.1?} in 100,000",
+            "{work}, {depth} in flight: {:.1?} in 100 launches, {:.1?} in 100,000",
             short?, long?
         );
     }
@@ -59,11 +60,12 @@ fn each(count: u32, mut work: impl FnMut() -> Result<()>) -> Result<Duration> {
 }
 
 /// The host's time. Each launch has a buffer of its own, and the patches go backward through them.
-fn patch_and_submit(
+fn resubmit(
     gpu: &Device,
     kernel: &Kernel,
     launches: usize,
     depth: u32,
+    patches: bool,
 ) -> Result<Duration> {
     // The virtual GPU would take seconds for each submission, if the launches had any groups.
     let grid = Grid::linear(u32::from(!gpu.info().is_virtual), 1);
@@ -84,9 +86,11 @@ fn patch_and_submit(
         let hold = gpu.platform().machine().map(|machine| machine.hold_engines());
         let time = each(depth, || {
             let index = order.next().unwrap_or(0);
-            outputs.swap(index, launches);
-            // SAFETY: no other launch has that word.
-            unsafe { list.patch_arg(slots[index], 0, &outputs[index]) }?;
+            if patches {
+                outputs.swap(index, launches);
+                // SAFETY: no other launch has that word.
+                unsafe { list.patch_arg(slots[index], 0, &outputs[index]) }?;
+            }
             queue.submit(&mut list)
         })?;
         #[cfg(feature = "sim")]

@@ -1,5 +1,6 @@
 //! Memory that a GPU can reach.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::File;
 use std::ops::{Bound, Range, RangeBounds};
@@ -50,7 +51,8 @@ pub(crate) struct Backing {
     origin: Origin,
     /// The indices of the other devices that reach it.
     peers: Mutex<Vec<usize>>,
-    labels: Mutex<Vec<Name>>,
+    /// By the offset and the length of the slice that each names.
+    labels: Mutex<BTreeMap<(usize, usize), Name>>,
     device: Device,
 }
 
@@ -138,9 +140,8 @@ impl Buffer {
     pub fn set_label(&self, label: &str) {
         let (device, addresses) = (self.device(), self.address..self.address + self.len as u64);
         if device.0.fork_guard.is_same_process() {
-            let mut labels = lock(&self.backing.labels);
-            labels.retain(|name| name.addresses != addresses);
-            labels.push(device.platform().names().add(addresses, "buffer", label));
+            let name = device.platform().names().add(addresses, "buffer", label);
+            lock(&self.backing.labels).insert((self.offset, self.len), name);
         }
     }
 

@@ -29,7 +29,6 @@ pub(crate) struct Name {
     names: Arc<Names>,
     number: u64,
     fork_guard: ForkGuard,
-    pub addresses: Range<u64>,
 }
 
 impl Names {
@@ -37,8 +36,8 @@ impl Names {
     pub fn add(self: &Arc<Self>, addresses: Range<u64>, kind: &str, label: &str) -> Name {
         let Entries { all, next } = &mut *lock(&self.0);
         *next += 1;
-        all.insert(*next, (addresses.clone(), format!("the {kind} {label:?}")));
-        Name { names: self.clone(), number: *next, fork_guard: ForkGuard::new(), addresses }
+        all.insert(*next, (addresses, format!("the {kind} {label:?}")));
+        Name { names: self.clone(), number: *next, fork_guard: ForkGuard::new() }
     }
 
     /// The smallest thing that has this address, or else the one that ends just before it.

@@ -107,7 +107,9 @@ impl Checkpoint {
 
         let tensor = |(info, place): (&TensorInfo, Range<usize>)| {
             let (name, shape) = (info.name.clone(), info.shape.clone());
-            Ok(Tensor { name, dtype: info.dtype, shape, buffer: buffer.slice(place)? })
+            let buffer = buffer.slice(place)?;
+            buffer.set_label(&name);
+            Ok(Tensor { name, dtype: info.dtype, shape, buffer })
         };
         let all: Vec<_> = chosen.into_iter().zip(places).map(tensor).collect::<Result<_>>()?;
         let by_name = all.iter().map(|tensor| tensor.name.clone()).zip(0..).collect();
@@ -198,7 +200,8 @@ impl Tensor {
         &self.shape
     }
 
-    /// Its elements, row-major and little-endian, at an address that is a multiple of 256.
+    /// Its elements, row-major and little-endian, at an address that is a multiple of 256. The
+    /// buffer has the tensor's name as its [label](Buffer::set_label).
     pub fn buffer(&self) -> &Buffer {
         &self.buffer
     }

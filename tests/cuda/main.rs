@@ -1,5 +1,6 @@
 //! The CUDA backend on a real GPU. Without one, the tests show as ignored, with the reason.
 
+mod foreign;
 mod images;
 mod replay;
 mod stalls;
@@ -31,7 +32,8 @@ macro_rules! tests {
 
 fn main() {
     trouble::run_child_if_asked();
-    let own = [images::TESTS, replay::TESTS, stalls::TESTS, trouble::TESTS].concat();
+    let own =
+        [foreign::TESTS, images::TESTS, replay::TESTS, stalls::TESTS, trouble::TESTS].concat();
     let mut trials = vec![Trial::test("a_missing_gpu_is_a_clear_error", missing_gpu)];
     trials.extend(own.into_iter().map(|(name, test)| on_gpu(name.into(), test)));
     trials.extend(conformance::tests().map(|test| {

@@ -144,14 +144,12 @@ fn a_forked_child_gets_pages_again_only_when_no_import_covers_them() {
 }
 
 #[test]
-fn only_whole_pages_can_be_imported() {
+fn an_import_needs_at_least_one_byte() {
     let rig = Rig::new("");
     let mut pages = MmapMut::map_anon(8192).unwrap();
-    for part in [0..0, 0..100, 8..4104] {
-        // SAFETY: the pages outlive the call, which fails.
-        let result = unsafe { rig.gpu.import(NonNull::from(&mut pages[part]), ()) };
-        assert_refused(result, &["whole 4096-byte pages"]);
-    }
+    // SAFETY: the pages outlive the call, which fails.
+    let result = unsafe { rig.gpu.import(NonNull::from(&mut pages[8..8]), ()) };
+    assert_refused(result, &["at least one byte"]);
 }
 
 #[test]

@@ -57,8 +57,6 @@ fn copies_and_fills() {
     assert_refused(list.copy(&part(4..8), &part(0..3)), &["3 bytes", "buffer of 4"]);
     assert_refused(list.copy(&part(3..7), &part(0..4)), &["overlap"]);
     assert_refused(list.patch_copy(slot, &part(0..4), &part(3..7)), &["overlap"]);
-    assert_refused(list.fill(&part(1..5), 0), &["4-byte words"]);
-    assert_refused(list.fill(&part(0..3), 0), &["4-byte words"]);
     // SAFETY: it is refused.
     assert_refused(unsafe { list.raw_packets(&[0; 257]) }, &["at most 256"]);
     assert_eq!(list.len(), 1);
