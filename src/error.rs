@@ -243,6 +243,7 @@ impl Error {
 fn limit_behind(errno: i32) -> &'static str {
     match Errno::from_raw(errno) {
         Errno::EAGAIN => " (see the limits on threads and address space, `ulimit -u` and `-v`)",
+        Errno::ENOMEM => " (see the free memory of the GPU and the host, and `ulimit -v`)",
         Errno::EMFILE => " (see the limit on open files, `ulimit -n`)",
         _ => "",
     }

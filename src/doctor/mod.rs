@@ -89,6 +89,8 @@ impl Rung {
 }
 
 const LOOK_IN_LOG: &str = "Look in `dmesg` for lines from the GPU's driver";
+const MAKE_ROOM: &str =
+    "Free some memory or queues by stopping other programs, or raise that limit";
 const REPORT: &str = "Look in `dmesg` for page faults, and report this with HCQ_LOG=all";
 
 const LADDER: [Rung; 16] = [
@@ -243,6 +245,9 @@ fn reason_to_skip(rung: &Rung, info: &DeviceInfo, asked: Switches) -> Option<Str
 
 fn explain(error: Error, fallback: &str, setting: Option<String>) -> Failure {
     let queues = stuck_queues(&error);
+    // A shortage can strike at any rung, and says nothing about that rung's choice.
+    let (fallback, setting) =
+        if is_shortage(&error) { (MAKE_ROOM, None) } else { (fallback, setting) };
     let (cause, remedy) = match (error, &setting) {
         (Error::Unavailable { cause, remedy, .. }, _) => (cause, remedy),
         (other, None) => (other.to_string(), fallback.into()),
@@ -252,6 +257,15 @@ fn explain(error: Error, fallback: &str, setting: Option<String>) -> Failure {
         ),
     };
     Failure { cause, remedy, queues, setting }
+}
+
+fn is_shortage(error: &Error) -> bool {
+    matches!(
+        error,
+        Error::OutOfMemory { .. }
+            | Error::OutOfQueues(_)
+            | Error::System { errno: libc::ENOMEM | libc::EAGAIN | libc::EMFILE, .. }
+    )
 }
 
 fn stuck_queues(error: &Error) -> Vec<QueueState> {
@@ -266,4 +280,19 @@ fn describe(info: &DeviceInfo) -> String {
     let kind = if info.is_virtual { "virtual " } else { "" };
     let DeviceInfo { target, compute_units, driver, .. } = info;
     format!("{kind}{target} with {compute_units} compute units, through {driver}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shortage_is_not_blamed_on_the_rung() {
+        let setting = |errno| {
+            let error = Error::System { call: "mmap", arguments: String::new(), errno };
+            explain(error, REPORT, Some("HCQ_AMD=no-offload".into())).setting
+        };
+        assert_eq!(setting(libc::ENOMEM), None);
+        assert_eq!(setting(libc::EINVAL).as_deref(), Some("HCQ_AMD=no-offload"));
+    }
 }
