@@ -22,7 +22,7 @@ const PAGE: usize = 4096;
 pub(crate) fn size_for(len: usize) -> Option<usize> {
     match len {
         ..=PAGE => Some(len.max(512).next_power_of_two()),
-        ..=LARGEST => Some(len.next_multiple_of(PAGE.max(len.next_power_of_two() / 16))),
+        _ if len <= LARGEST => Some(len.next_multiple_of(PAGE.max(len.next_power_of_two() / 16))),
         _ => None,
     }
 }

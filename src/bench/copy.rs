@@ -242,7 +242,9 @@ impl Bench<'_> {
             (Way::FromDevice, _) => vec![download(mover)?],
             // Two directions are best served by an engine each.
             (Way::Both, _) if spread == Spread::Striped => {
-                let (up, down) = (uploader(&|engine| engine != downloaders[0])?, downloaders[0]);
+                let other = downloaders.iter().find(|&&engine| engine != engines[0]);
+                let down = *other.unwrap_or(&downloaders[0]);
+                let up = uploader(&|engine| engine != down)?;
                 vec![upload(queues.engines(&[up])?)?, download(queues.engines(&[down])?)?]
             }
             (Way::Both, _) => {

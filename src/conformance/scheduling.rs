@@ -41,11 +41,11 @@ fn registers_persist_for_each_queue(cx: &Context<'_>) -> Verdict {
 /// (S15). Copies in opposite directions then take as long on "two engines" as on one. The test fails
 /// only for wrong bytes, and tells the times.
 fn copy_engines_overlap(cx: &Context<'_>) -> Verdict {
-    let [upload, download] =
-        [Route::FromHost, Route::ToHost].map(|route| cx.gpu.copy_engines_for(route)[0]);
-    if upload == download {
+    let upload = cx.gpu.copy_engines_for(Route::FromHost)[0];
+    let mut downloaders = cx.gpu.copy_engines_for(Route::ToHost).into_iter();
+    let Some(download) = downloaders.find(|&engine| engine != upload) else {
         return Err(Stop::Skip("it needs two copy engines that a queue can be given".into()));
-    }
+    };
     let len = if cx.gpu.info().is_virtual { 1 << 16 } else { 128 << 20 };
     let mut times = Vec::new();
     for engines in [[upload, download], [download, download]] {

@@ -42,6 +42,10 @@ fn f11_engines_and_the_convention_are_printed_with_the_shader_beside_sdma() {
         assert!(line.ends_with(engine), "{line}");
     }
     assert_eq!(same_device.len(), 3);
+    assert!(
+        text.lines().any(|line| line.starts_with("d2h ") && line.ends_with("engine 0")),
+        "{text}"
+    );
 }
 
 #[test]

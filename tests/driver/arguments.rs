@@ -20,8 +20,8 @@ impl Chain {
     fn new(rig: &Rig, launches: u32) -> Self {
         let (word, kernel) = (rig.buffer(Memory::Device, &[0u32]), rig.kernel("multiply_add"));
         let (mut list, addends) = (rig.gpu.compute_list(), Vec::from_iter(0..launches));
-        // SAFETY: one work-item touches the one word.
         let launch = |&addend: &u32| {
+            // SAFETY: one work-item touches the one word.
             unsafe { list.exec(&kernel, Grid::linear(1, 1), (&word, &word, 3u32, addend)) }.unwrap()
         };
         Self { slots: addends.iter().map(launch).collect(), list, word, addends, wanted: 0 }

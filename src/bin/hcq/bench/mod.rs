@@ -39,8 +39,8 @@ pub enum Benchmark {
         sizes: Option<Vec<usize>>,
         #[command(flatten)]
         sampling: SamplingChoice,
-        /// Use only this engine [default: engine 0 unless another suits the route better, and all
-        /// that suit it striped]
+        /// Use only this engine [default: engine 0, and all engines striped; on an Instinct GPU, those
+        /// that suit each route]
         #[arg(long, value_name = "N")]
         engine: Option<u32>,
         /// Only these rows, such as h2d,peer; a name includes its variants, such as h2d_striped
