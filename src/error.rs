@@ -132,6 +132,17 @@ pub enum Error {
     #[cfg(feature = "checkpoint")]
     #[error(transparent)]
     Checkpoint(Arc<crate::checkpoint::Error>),
+    /// Something wrote just outside a [guarded](crate::Platform::set_guarded) buffer.
+    #[error("{buffer} was overrun: something wrote {}", distance(*len, *offset))]
+    #[non_exhaustive]
+    Overrun {
+        /// The buffer's label or size, in words that may change.
+        buffer: String,
+        /// The buffer's length.
+        len: usize,
+        /// The first byte that changed, counted from the buffer's start.
+        offset: i64,
+    },
 }
 
 /// Which kind of failure an [`Error`] is, without its details.
@@ -166,6 +177,8 @@ pub enum ErrorKind {
     CodeObject,
     /// A checkpoint was refused, or could not be read.
     Checkpoint,
+    /// [`Error::Overrun`].
+    Overrun,
 }
 
 impl Error {
@@ -187,6 +200,7 @@ impl Error {
             Self::CodeObject(_) => ErrorKind::CodeObject,
             #[cfg(feature = "checkpoint")]
             Self::Checkpoint(_) => ErrorKind::Checkpoint,
+            Self::Overrun { .. } => ErrorKind::Overrun,
         }
     }
 
@@ -246,6 +260,13 @@ fn limit_behind(errno: i32) -> &'static str {
         Errno::ENOMEM => " (see the free memory of the GPU and the host, and `ulimit -v`)",
         Errno::EMFILE => " (see the limit on open files, `ulimit -n`)",
         _ => "",
+    }
+}
+
+fn distance(len: usize, offset: i64) -> String {
+    match offset {
+        ..0 => format!("{} bytes before its start", -offset),
+        _ => format!("byte {offset}, which is {} bytes past its end", offset - len as i64),
     }
 }
 

@@ -264,6 +264,25 @@ fn writing_past_a_buffer_is_pointed_out() {
 }
 
 #[test]
+fn under_the_guard_reaching_past_a_buffer_is_an_error() {
+    let folder = Folder::new();
+    let run = |words: &str, setting, status, parts: &[&str]| {
+        expect(folder.run(words).env("HCQ_GUARD", setting), status, parts);
+    };
+    run("k.hsaco first --local 9 --arg out:32:out", "1", 1, &[r#""argument 1" was overrun"#]);
+    assert!(!folder.has("out"));
+    run("k.hsaco first --local 8 --arg out:32:out", "1", 0, &[]);
+    run("k.hsaco first --local 8 --arg out:32:out", "yes", 1, &["HCQ_GUARD", "0 or 1"]);
+
+    folder.write("suite.hsaco", common::SUITE);
+    folder.write("short", &[0; 512]);
+    let read =
+        |items| format!("suite.hsaco add_one --local {items} --arg out:1024:out --arg in:short");
+    run(&read(128), "1", 0, &[]);
+    run(&read(129), "1", 1, &[r#"past the end of the buffer "argument 2""#]);
+}
+
+#[test]
 fn wrong_usage_and_failure_have_their_own_statuses() {
     let folder = Folder::new();
     folder.write("source.cl", b"kernel void first() {}\n");

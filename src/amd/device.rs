@@ -30,6 +30,13 @@ pub struct Device {
 }
 
 impl Device {
+    fn pool(&self, memory: Memory) -> &Arc<pool::Pool> {
+        match memory {
+            Memory::Device => &self.gpu.vram,
+            Memory::Host => &self.gpu.pinned,
+        }
+    }
+
     /// The GPU behind a device, if that is an AMD one.
     pub fn gpu_of(device: &dyn backend::Device) -> Option<&Arc<Gpu>> {
         (device as &dyn Any).downcast_ref().map(|device: &Self| &device.gpu)
@@ -52,12 +59,18 @@ impl backend::Device for Device {
     }
 
     fn alloc(&self, len: usize, memory: Memory) -> Result<Arc<dyn backend::Allocation>> {
-        let pool = match memory {
-            Memory::Device => &self.gpu.vram,
-            Memory::Host => &self.gpu.pinned,
-        };
-        let block = pool.take(len.max(BUFFER_ALIGNMENT))?;
+        let block = self.pool(memory).take(len.max(BUFFER_ALIGNMENT))?;
         Ok(Arc::new(Allocation { block, gpu: self.gpu.clone() }))
+    }
+
+    fn alloc_apart(
+        &self,
+        len: usize,
+        memory: Memory,
+    ) -> Result<(Arc<dyn backend::Allocation>, Option<backend::Reservation>)> {
+        let bo = self.pool(memory).new_bo(len)?;
+        let addresses = bo.addresses();
+        Ok((Arc::new(Allocation { block: bo.into(), gpu: self.gpu.clone() }), Some(addresses)))
     }
 
     fn largest_pooled(&self) -> Option<usize> {

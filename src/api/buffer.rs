@@ -10,7 +10,8 @@ use std::sync::{Arc, Mutex};
 use bytemuck::Pod;
 
 use crate::api::device::{Device, Shared};
-use crate::api::names::Name;
+use crate::api::guard::Placement;
+use crate::api::names::{self, Name};
 use crate::backend::{Allocation, Pageable};
 use crate::error::{Error, Result, refuse};
 use crate::host::sync::lock;
@@ -46,9 +47,9 @@ pub struct Buffer {
 }
 
 pub(crate) struct Backing {
-    allocation: Arc<dyn Allocation>,
-    memory: Memory,
-    origin: Origin,
+    pub allocation: Arc<dyn Allocation>,
+    pub memory: Memory,
+    pub origin: Origin,
     /// The indices of the other devices that reach it.
     peers: Mutex<Vec<usize>>,
     /// By the offset and the length of the slice that each names.
@@ -62,18 +63,44 @@ pub(crate) enum Origin {
     Driver,
     /// It goes to the cache, as an allocation of this size, when the buffer is dropped.
     Cache(usize),
+    Guarded(Placement),
     Imported,
     ReadOnly,
 }
 
+impl Backing {
+    /// Fills `bytes` from an offset of the allocation. The range is within it.
+    pub fn read(&self, start: usize, bytes: &mut [u8]) -> Result<()> {
+        let Shared { stager, backend, .. } = &*self.device.0;
+        match self.allocation.host()? {
+            // SAFETY: the range is within the allocation, into which no reference points.
+            Some(host) => unsafe { shared_copy::load(host.add(start), bytes) },
+            None => stager.read(&**backend, &self.allocation, start, bytes)?,
+        }
+        Ok(())
+    }
+
+    pub fn name_of(&self, offset: usize, len: usize) -> String {
+        lock(&self.labels).get(&(offset, len)).map(Name::text).unwrap_or_default()
+    }
+
+    pub fn take_names(&self) -> Vec<Name> {
+        std::mem::take(&mut *lock(&self.labels)).into_values().collect()
+    }
+}
+
 impl Drop for Backing {
     fn drop(&mut self) {
-        // Another reference is that of a failed transfer, whose engine may still write to it.
-        if let Origin::Cache(size) = self.origin
-            && Arc::strong_count(&self.allocation) == 1
-            && self.device.0.fork_guard.is_same_process()
-        {
-            self.device.cache(self.memory).put(size, self.allocation.clone());
+        match self.origin {
+            _ if !self.device.0.fork_guard.is_same_process() => {}
+            // Another reference is that of a failed transfer, whose engine may still write to it.
+            Origin::Cache(size) if Arc::strong_count(&self.allocation) == 1 => {
+                self.device.cache(self.memory).put(size, self.allocation.clone());
+            }
+            Origin::Guarded(placement) => {
+                self.device.platform().guard().quarantine(self, placement)
+            }
+            _ => {}
         }
     }
 }
@@ -138,9 +165,13 @@ impl Buffer {
     /// Names these bytes in faults and in the virtual GPU's reports. Each slice can have its own
     /// label, which lasts as long as the memory.
     pub fn set_label(&self, label: &str) {
+        self.set_name(names::labelled("buffer", label));
+    }
+
+    pub(crate) fn set_name(&self, text: String) {
         let (device, addresses) = (self.device(), self.address..self.address + self.len as u64);
         if device.0.fork_guard.is_same_process() {
-            let name = device.platform().names().add(addresses, "buffer", label);
+            let name = device.platform().names().add(addresses, text);
             lock(&self.backing.labels).insert((self.offset, self.len), name);
         }
     }
@@ -206,14 +237,11 @@ impl Buffer {
     pub fn read<T: Pod>(&self, offset: usize, data: &mut [T]) -> Result<()> {
         let bytes: &mut [u8] = bytemuck::cast_slice_mut(data);
         let start = self.locate(offset, bytes.len())?;
-        let Backing { allocation, device, .. } = &*self.backing;
-        let Shared { stager, backend, .. } = &*device.0;
-        match allocation.host()? {
-            // SAFETY: `locate` checked the range, and no reference points into the allocation.
-            Some(host) => unsafe { shared_copy::load(host.add(start), bytes) },
-            None => device.reclaiming(|| stager.read(&**backend, allocation, start, bytes))?,
+        self.device().reclaiming(|| self.backing.read(start, bytes))?;
+        match self.backing.origin {
+            Origin::Guarded(_) => self.device().platform().guard().check(&self.backing),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     /// Copies the byte `range` of `file` to the byte `offset`, and returns when it has arrived.

@@ -156,7 +156,14 @@ impl Device {
     ///
     /// A signal can arrive before the fault of the work that it follows, so call this before you
     /// trust final results. On Linux 6.1 an AMD GPU's page faults show only in `dmesg`.
+    ///
+    /// It also checks the platform's [guarded](Platform::set_guarded) buffers.
     pub fn check(&self) -> Result<()> {
+        self.expect_running()?;
+        self.platform().guard().check_all()
+    }
+
+    pub(crate) fn expect_running(&self) -> Result<()> {
         self.0.backend.check().map_err(|error| self.platform().explain(error))
     }
 
@@ -173,6 +180,9 @@ impl Device {
     /// and 256 MiB of host memory. It is emptied before any allocation fails.
     pub fn alloc(&self, len: usize, memory: Memory) -> Result<Buffer> {
         self.0.fork_guard.check()?;
+        if self.platform().is_guarded() {
+            return self.platform().guard().alloc(self, len, memory);
+        }
         let (backend, cache) = (&self.0.backend, self.cache(memory));
         let is_pooled = self.0.largest_pooled.is_some_and(|largest| len <= largest);
         if let Some(size) = cache::size_for(len).filter(|_| !is_pooled) {
@@ -286,7 +296,7 @@ impl Device {
     /// The copy engines that suit a route, quickest first, for [`QueueOptions::engine`].
     ///
     /// An Instinct GPU has some engines for the host and others for its peers. On other devices all
-    /// are alike, and the two directions merely start with different ones.
+    /// are alike, and come in order.
     pub fn copy_engines_for(&self, route: Route<'_>) -> Vec<u32> {
         let mut engines = self.0.backend.quickest_engines(match route {
             Route::FromHost => backend::Route::FromHost,
@@ -295,7 +305,6 @@ impl Device {
         });
         if engines.is_empty() {
             engines.extend(0..self.info().copy_engines);
-            engines.rotate_left(usize::from(matches!(route, Route::ToHost)));
         }
         engines
     }

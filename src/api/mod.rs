@@ -6,6 +6,7 @@ pub mod buffer;
 mod cache;
 pub mod device;
 mod foreign;
+mod guard;
 mod in_flight;
 pub mod list;
 #[cfg(doctest)]

@@ -10,8 +10,9 @@ use std::sync::{Arc, Mutex};
 use crate::host::fork::ForkGuard;
 use crate::host::sync::lock;
 
+const PAGE: u64 = 4096;
 /// An address less than this far past a buffer's end is taken for an overrun of that buffer.
-const NEAR: u64 = 4096;
+const NEAR: u64 = PAGE;
 
 /// What the addresses of one platform stand for.
 #[derive(Default)]
@@ -31,12 +32,17 @@ pub(crate) struct Name {
     fork_guard: ForkGuard,
 }
 
+/// The words for a thing of some kind, such as `the buffer "keys"`.
+pub(crate) fn labelled(kind: &str, label: &str) -> String {
+    format!("the {kind} {label:?}")
+}
+
 impl Names {
-    /// Calls these addresses "the `kind` `label`". The caller has ruled out a forked child.
-    pub fn add(self: &Arc<Self>, addresses: Range<u64>, kind: &str, label: &str) -> Name {
+    /// The caller has ruled out a forked child.
+    pub fn add(self: &Arc<Self>, addresses: Range<u64>, text: String) -> Name {
         let Entries { all, next } = &mut *lock(&self.0);
         *next += 1;
-        all.insert(*next, (addresses, format!("the {kind} {label:?}")));
+        all.insert(*next, (addresses, text));
         Name { names: self.clone(), number: *next, fork_guard: ForkGuard::new() }
     }
 
@@ -60,6 +66,16 @@ impl Names {
         })
     }
 
+    /// The same for a page fault, of which Linux tells only the page.
+    pub fn describe_page(&self, page: u64) -> Option<String> {
+        self.describe(page).or_else(|| {
+            let entries = lock(&self.0);
+            let mut all = entries.all.values();
+            let (_, name) = all.find(|(range, _)| range.start / PAGE == page / PAGE)?;
+            Some(format!("the page at {page:#x} has the start of {name}"))
+        })
+    }
+
     /// Appends what is known of each hexadecimal address in `text`.
     pub fn annotate(&self, text: &mut String) {
         let words = text.split(|c: char| !c.is_ascii_alphanumeric());
@@ -74,6 +90,16 @@ impl Names {
         if !notes.is_empty() {
             *text += &format!(" ({})", notes.join("; "));
         }
+    }
+}
+
+impl Name {
+    pub fn text(&self) -> String {
+        lock(&self.names.0).all.get(&self.number).map(|(_, text)| text.clone()).unwrap_or_default()
+    }
+
+    pub fn append(&self, more: &str) {
+        lock(&self.names.0).all.entry(self.number).and_modify(|(_, text)| *text += more);
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 
 use crate::amd;
 use crate::api::device::{Device, Shared};
+use crate::api::guard::Guard;
 use crate::api::in_flight::Registry;
 use crate::api::names::Names;
 use crate::api::ticket::Watcher;
@@ -38,6 +39,7 @@ struct Inner {
     opened_in: OnceLock<ForkGuard>,
     open: Mutex<BTreeMap<usize, Weak<Shared>>>,
     queues: Registry,
+    guard: Guard,
     names: Arc<Names>,
     watcher: Arc<Watcher>,
     #[cfg(feature = "sim")]
@@ -52,6 +54,7 @@ impl Inner {
             opened_in: OnceLock::new(),
             open: Mutex::default(),
             queues: Registry::default(),
+            guard: Guard::from_environment(),
             names: Arc::default(),
             watcher: Arc::default(),
             #[cfg(feature = "sim")]
@@ -209,9 +212,47 @@ impl Platform {
         Ok(device)
     }
 
+    /// Guards the buffers that its devices allocate from now on, or stops doing so. `HCQ_GUARD=1`
+    /// guards them from the start. It is for finding bugs, and makes allocating and waiting slow.
+    ///
+    /// A kernel that writes even one byte outside a guarded buffer causes [`Error::Overrun`]. That
+    /// comes from reading the buffer, from [`Queue::synchronize`](crate::Queue::synchronize) and from
+    /// [`Device::check`], from then on. On AMD, any access to the page after the buffer is an
+    /// [`Error::Fault`] that names it, as is one to any of the last 1,024 buffers that were dropped.
+    ///
+    /// ```
+    /// # use hcq::{Error, Grid, Platform};
+    /// let platform = Platform::new_sim(Default::default())?;
+    /// platform.set_guarded(true);
+    /// let gpu = platform.open(0)?;
+    /// # let add_one = gpu.load(include_bytes!("../../kernels/suite.hsaco"))?.kernel("add_one")?;
+    /// let (three, mut list) = (gpu.upload(&[0f32; 3])?, gpu.compute_list());
+    /// let four = gpu.upload(&[0f32; 4])?;
+    /// // SAFETY: the fourth work-item writes past `three`, but only into the slack after it.
+    /// unsafe { list.exec(&add_one, Grid::linear(1, 4), (&three, &four)) }?;
+    /// let mut queue = gpu.compute_queue()?;
+    /// queue.submit(&mut list)?;
+    /// let outcome = queue.synchronize(std::time::Duration::from_secs(60));
+    /// assert!(matches!(outcome, Err(Error::Overrun { len: 12, offset: 12, .. })));
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn set_guarded(&self, guarded: bool) {
+        self.guard().set(guarded);
+    }
+
+    /// Whether new buffers are [guarded](Self::set_guarded).
+    pub fn is_guarded(&self) -> bool {
+        self.guard().is_on()
+    }
+
+    pub(crate) fn guard(&self) -> &Guard {
+        &self.0.guard
+    }
+
     /// Opens a GPU as a device of its own, which is not equal to the one that `open` gives.
     pub(crate) fn open_with(&self, index: usize, switches: Switches) -> Result<Device> {
         self.expect_same_process()?;
+        self.guard().expect_valid_setting()?;
         Ok(Device::new(self.clone(), index, self.0.driver.open(index, switches)?))
     }
 
@@ -267,7 +308,7 @@ impl Platform {
             }
             Error::Fault { device, fault, context, .. } => {
                 let buffer = if let Fault::Memory { page, .. } = fault {
-                    self.names().describe(*page)
+                    self.names().describe_page(*page)
                 } else {
                     None
                 };

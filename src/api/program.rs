@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::api::buffer::{Buffer, Origin};
 use crate::api::device::Device;
-use crate::api::names::Name;
+use crate::api::names::{self, Name};
 use crate::backend::grid::Grid;
 use crate::backend::recording::{Function, Parameter, Signature};
 use crate::backend::{self, Module};
@@ -43,9 +43,9 @@ impl Program {
         self.device.0.fork_guard.check()?;
         let function = self.module.function(name, stack_bytes)?;
         let signature = function.signature().clone();
-        let _name = function
-            .entry()
-            .map(|entry| self.device.platform().names().add(entry..entry + 1, "kernel", name));
+        let _name = function.entry().map(|entry| {
+            self.device.platform().names().add(entry..entry + 1, names::labelled("kernel", name))
+        });
         Ok(Kernel(Arc::new(Launchable { function, signature, _name, device: self.device.clone() })))
     }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crate::api::device::Device;
-use crate::api::names::Name;
+use crate::api::names::{self, Name};
 use crate::backend::Word;
 use crate::backend::recording::Mark;
 use crate::error::{Error, Result, refuse};
@@ -93,7 +93,10 @@ impl Signal {
     pub fn set_label(&self, label: &str) {
         let (device, address) = (&self.0.device, self.0.word.mark(0).address);
         if device.0.fork_guard.is_same_process() {
-            let name = device.platform().names().add(address..address + 1, "signal", label);
+            let name = device
+                .platform()
+                .names()
+                .add(address..address + 1, names::labelled("signal", label));
             *lock(&self.0.label) = Some((label.into(), name));
         }
     }

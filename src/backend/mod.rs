@@ -128,12 +128,23 @@ pub(crate) trait Driver: Send + Sync {
     fn open(&self, index: usize, switches: Switches) -> Result<Box<dyn Device>>;
 }
 
+pub(crate) type Reservation = Arc<dyn Send + Sync>;
+
 pub(crate) trait Device: Any + Send + Sync {
     fn info(&self) -> &DeviceInfo;
     fn available_memory(&self) -> Result<u64>;
     /// Fails if the device has stopped.
     fn check(&self) -> Result<()>;
     fn alloc(&self, len: usize, memory: Memory) -> Result<Arc<dyn Allocation>>;
+    /// Allocates whole pages between pages that are unmapped, if the backend can. Their addresses are
+    /// not used again while the reservation lives.
+    fn alloc_apart(
+        &self,
+        len: usize,
+        memory: Memory,
+    ) -> Result<(Arc<dyn Allocation>, Option<Reservation>)> {
+        Ok((self.alloc(len, memory)?, None))
+    }
     /// Allocations up to this size come from the backend's own pools, and are not worth caching.
     fn largest_pooled(&self) -> Option<usize> {
         None

@@ -14,8 +14,8 @@ use crate::{Buffer, Device, Error, LoadReport, Memory, Result};
 
 /// What every allocation has, and more than any load or store of a kernel needs.
 const ALIGNMENT: usize = 256;
-/// The most host memory that a load takes for each tensor, beside its shape.
-const BOOKKEEPING_BYTES: usize = 512;
+/// The most host memory that a load takes for each tensor, beside its shape and its label.
+const BOOKKEEPING_BYTES: usize = 1024;
 
 /// What to load, and who watches.
 #[derive(Clone, Copy, Debug, Default)]
@@ -77,7 +77,9 @@ impl Checkpoint {
 
     /// Like [`load`](Self::load), with chosen options.
     pub fn load_with(&self, device: &Device, options: LoadOptions<'_>) -> Result<Tensors> {
-        let each = |tensor: &TensorInfo| BOOKKEEPING_BYTES + size_of_val(&*tensor.shape);
+        let each = |tensor: &TensorInfo| {
+            BOOKKEEPING_BYTES + size_of_val(&*tensor.shape) + 2 * tensor.name.len()
+        };
         let bytes = self.tensors.iter().map(each).sum();
         if !has_room_for(bytes) {
             return Err(Error::out_of(Memory::Host, bytes).needed_for("the list of tensors"));
@@ -91,12 +93,24 @@ impl Checkpoint {
         expect_unchanged()?;
         let sources = self.sources.iter().map(|file| Source::new(&file.file, Some(&file.path)));
         let sources: Vec<_> = sources.collect::<Result<_>>()?;
-        let mut layout = Layout::new(options.progress);
-        let places = self.arrange(&chosen, &sources, &mut layout);
-
-        let buffer = device.alloc(layout.len(), Memory::Device);
-        let buffer = buffer.map_err(|error| error.needed_for("the checkpoint's tensors"))?;
-        let outcome = buffer.gather(0, &layout);
+        // A guard works on whole allocations, so then each tensor needs its own.
+        let each = if device.platform().is_guarded() { 1 } else { chosen.len().max(1) };
+        let (mut all, mut report) = (Vec::with_capacity(chosen.len()), LoadReport::default());
+        let outcome = chosen.chunks(each).try_for_each(|tensors| {
+            let mut layout = Layout::new(options.progress);
+            let places = self.arrange(tensors, &sources, &mut layout);
+            let whole = device.alloc(layout.len(), Memory::Device);
+            let whole = whole.map_err(|error| error.needed_for("the checkpoint's tensors"))?;
+            whole.gather(0, &layout)?;
+            report.add(layout.tally.report());
+            for (info, place) in tensors.iter().zip(places) {
+                let (name, shape, buffer) =
+                    (info.name.clone(), info.shape.clone(), whole.slice(place)?);
+                buffer.set_label(&name);
+                all.push(Tensor { name, dtype: info.dtype, shape, buffer });
+            }
+            Ok(())
+        });
         // A failed GPU matters more than the file, but a failed read may only be a symptom.
         match outcome {
             Ok(()) | Err(Error::Read { .. } | Error::Checkpoint(_)) => {
@@ -104,16 +118,8 @@ impl Checkpoint {
             }
             Err(error) => return Err(error),
         }
-
-        let tensor = |(info, place): (&TensorInfo, Range<usize>)| {
-            let (name, shape) = (info.name.clone(), info.shape.clone());
-            let buffer = buffer.slice(place)?;
-            buffer.set_label(&name);
-            Ok(Tensor { name, dtype: info.dtype, shape, buffer })
-        };
-        let all: Vec<_> = chosen.into_iter().zip(places).map(tensor).collect::<Result<_>>()?;
         let by_name = all.iter().map(|tensor| tensor.name.clone()).zip(0..).collect();
-        Ok(Tensors { all, by_name, report: layout.tally.report() })
+        Ok(Tensors { all, by_name, report })
     }
 
     /// In the checkpoint's order, and each once.

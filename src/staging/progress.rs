@@ -31,6 +31,17 @@ impl LoadReport {
     pub fn read_bytes(&self) -> u64 {
         self.cached_bytes + self.direct_bytes + self.buffered_bytes + self.converted_bytes
     }
+
+    #[cfg(feature = "checkpoint")]
+    pub(crate) fn add(&mut self, other: Self) {
+        self.wanted_bytes += other.wanted_bytes;
+        self.cached_bytes += other.cached_bytes;
+        self.direct_bytes += other.direct_bytes;
+        self.buffered_bytes += other.buffered_bytes;
+        self.converted_bytes += other.converted_bytes;
+        self.reading += other.reading;
+        self.copying += other.copying;
+    }
 }
 
 /// Lets another thread watch a load. If it is used for several, it adds them up.

@@ -18,6 +18,7 @@ mod families;
 mod faults;
 mod first_run;
 mod forks;
+mod guard;
 mod limits;
 mod memory;
 mod names;

@@ -51,7 +51,7 @@ pub struct Bo {
     vm: Arc<Vm>,
     handle: u64,
     /// Leaked if the kernel does not let go of the object.
-    memory: ManuallyDrop<(AddressRange, Option<Imported>)>,
+    memory: ManuallyDrop<(Arc<AddressRange>, Option<Imported>)>,
     host: Option<NonNull<u8>>,
     mapped_on: Mutex<Vec<u32>>,
     /// Set for the event page, which KFD refuses to free (E2).
@@ -160,7 +160,7 @@ impl Bo {
         let bo = Self {
             vm: vm.clone(),
             handle: reply.handle,
-            memory: ManuallyDrop::new((range, imported)),
+            memory: ManuallyDrop::new((Arc::new(range), imported)),
             host: None,
             mapped_on: Mutex::default(),
             permanent: false,
@@ -201,6 +201,11 @@ impl Bo {
 
     pub fn address(&self) -> u64 {
         self.memory.0.address()
+    }
+
+    /// While this lives, no other object gets the same addresses, even once this one is freed.
+    pub fn addresses(&self) -> Arc<AddressRange> {
+        self.memory.0.clone()
     }
 
     pub fn len(&self) -> usize {

@@ -89,7 +89,8 @@ impl Pool {
         self.classes.iter().for_each(|slabs| lock(slabs).retain(|slab| slab.lent > 0));
     }
 
-    fn new_bo(&self, len: usize) -> Result<Bo> {
+    /// A buffer object with the pool's heap and mappings.
+    pub fn new_bo(&self, len: usize) -> Result<Bo> {
         let bo = Bo::new(&self.vm, self.heap, len)?;
         bo.map_on(&self.gpu_ids)?;
         Ok(bo)

@@ -231,6 +231,11 @@ impl<K> Queue<K> {
     ///
     /// This polls. Waiting for a signal wakes sooner after a long wait.
     pub fn synchronize(&mut self, timeout: Duration) -> Result<()> {
+        self.finish(timeout)?;
+        self.device.platform().guard().check_all()
+    }
+
+    fn finish(&mut self, timeout: Duration) -> Result<()> {
         self.expect_usable()?;
         self.fence
             .wait(self.fence.submitted(), timeout)
@@ -311,7 +316,7 @@ impl<K> Drop for Queue<K> {
             // In a forked child, the work in flight is the parent's, and its lock may be held.
             return std::mem::forget(self.in_flight.clone());
         }
-        if let Err(error) = self.synchronize(self.timeout) {
+        if let Err(error) = self.finish(self.timeout) {
             log!(warn, "dropping a queue that has not finished: {error}");
         }
         let stopped = self.backend.stop();

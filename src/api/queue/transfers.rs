@@ -65,7 +65,7 @@ impl<K> Queue<K> {
         let temporary =
             match self.device.alloc(len, if is_pinned { Memory::Host } else { Memory::Device }) {
                 Err(Error::OutOfMemory { .. }) => {
-                    return self.synchronize(self.timeout).and_then(|()| to.write(0, data));
+                    return self.finish(self.timeout).and_then(|()| to.write(0, data));
                 }
                 temporary => temporary?,
             };

@@ -176,7 +176,7 @@ fn check_devices<'a>(tickets: impl Iterator<Item = &'a Ticket>) -> Result<()> {
     let mut checked = Vec::new();
     for device in tickets.map(Ticket::device) {
         if !checked.contains(&device) {
-            device.check()?;
+            device.expect_running()?;
             checked.push(device);
         }
     }
@@ -212,7 +212,7 @@ impl Future for Reached {
         if ticket.is_reached() || start.elapsed() >= *timeout {
             return Poll::Ready(ticket.wait_rest_of(*timeout, *start));
         }
-        ticket.device().check()?;
+        ticket.device().expect_running()?;
         let (watcher, deadline) =
             (ticket.device().platform().watcher(), start.checked_add(*timeout));
         *watch = Some(watcher.watch(ticket.clone(), deadline, context.waker().clone())?);

@@ -36,9 +36,10 @@ use output::{Failure, Output};
 #[command(
     version,
     after_help = "Environment:
-  HCQ_AMD  send an AMD GPU only what other drivers do: plain, or a list of switches
-  HCQ_LOG  trace to standard error: ioctls, packets or all
-  HCQ_SIM  configure the virtual machine, as in gpus=1,kernel=6.1,small-bar"
+  HCQ_AMD    send an AMD GPU only what other drivers do: plain, or a list of switches
+  HCQ_GUARD  if 1, a kernel that reaches outside a buffer is an error
+  HCQ_LOG    trace to standard error: ioctls, packets or all
+  HCQ_SIM    configure the virtual machine, as in gpus=1,kernel=6.1,small-bar"
 )]
 struct Cli {
     /// Print one JSON object, and nothing else, on standard output

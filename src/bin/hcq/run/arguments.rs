@@ -64,7 +64,9 @@ impl Arguments {
                     return Err(Failure::Error(complaint + "; give its size as local:BYTES"));
                 }
                 (Spec::Buffer { start, result }, _) => {
-                    Argument::Buffer(Data::new(device, start, result.as_deref())?)
+                    let data = Data::new(device, start, result.as_deref())?;
+                    data.buffer.set_label(&format!("argument {place}"));
+                    Argument::Buffer(data)
                 }
                 (Spec::Value(bytes), _) => Argument::Value(bytes.clone()),
                 (Spec::ValueFrom(path), _) => Argument::Value(read(path)?),
@@ -120,7 +122,7 @@ impl Arguments {
     pub fn overruns(&self) -> hcq::Result<Vec<String>> {
         let mut warnings = Vec::new();
         for (place, Data { buffer, guard, .. }) in self.buffers() {
-            if guard.to_vec::<u8>()? != GUARD {
+            if !GUARD.starts_with(&guard.to_vec::<u8>()?) {
                 let len = buffer.len();
                 warnings.push(format!("the kernel wrote past the {len} bytes of argument {place}"));
             }
@@ -158,9 +160,11 @@ impl Data {
             Start::Zeros(len) => (*len, Vec::new()),
         };
         let result = result.map(ResultFile::new).transpose()?;
-        let whole = device.alloc(len.saturating_add(GUARD.len()), Memory::Device)?;
+        // The library's own guard is the stricter one, and needs the buffer's true end.
+        let pattern = if device.platform().is_guarded() { &[] } else { &GUARD[..] };
+        let whole = device.alloc(len.saturating_add(pattern.len()), Memory::Device)?;
         let (buffer, guard) = (whole.slice(..len)?, whole.slice(len..)?);
-        guard.write(0, &GUARD)?;
+        guard.write(0, pattern)?;
         Ok(Self { buffer, guard, start, result })
     }
 }
