@@ -48,7 +48,7 @@ use transfer::{Direction, Transfer};
 const LARGEST_UNSTAGED_WRITE: usize = STREAMED_WRITES.start - 1;
 const LARGEST_UNSTAGED_READ: usize = 4 << 10;
 /// A write of such a length is shared among threads, but ends before their caches hold the slots.
-const STREAMED_WRITES: Range<usize> = 2 << 20..64 << 20;
+const STREAMED_WRITES: Range<usize> = 2 << 20..shape::LONG_COPY_BYTES;
 
 /// One device's staging. A pool's queue, slots and threads are made as transfers first need them,
 /// and transfers take turns with it.

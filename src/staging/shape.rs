@@ -13,6 +13,8 @@ const SHARES_PER_THREAD: usize = 4;
 const LEAST_THREAD_BYTES: usize = 1 << 20;
 /// Enough to fill a PCIe 5 x16 link, or to keep a disk busy with one read each.
 const MOST_THREADS: usize = 16;
+/// A shorter copy of memory ends so soon that waking more than half of them costs more than they add.
+pub(super) const LONG_COPY_BYTES: usize = 128 << 20;
 const PAGE: usize = 4096;
 
 #[derive(Clone, Copy, Debug)]
@@ -27,7 +29,8 @@ impl Shape {
     pub fn of(len: usize) -> Self {
         static CPUS: LazyLock<usize> =
             LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
-        Self::within(len, CPUS.min(MOST_THREADS))
+        let most = if len < LONG_COPY_BYTES { MOST_THREADS / 2 } else { MOST_THREADS };
+        Self::within(len, CPUS.min(most))
     }
 
     /// However few the cores, since a thread may spend its time waiting for the disk.
