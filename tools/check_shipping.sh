@@ -15,13 +15,13 @@ archive=$(ls -t "$checkout"/target/package/hcq-*.crate | head -1)
 cd "$outside"
 
 # An optimised hcq takes minutes to build, and shows no more about what is shipped.
-install=(cargo install --config profile.release.package.hcq.opt-level=0)
-# The README's line. Without --locked it takes today's versions of the dependencies, as users do.
+install=(cargo install --locked --config profile.release.package.hcq.opt-level=0)
+# The README's line.
 "${install[@]}" --root from-git --git "file://$checkout" hcq
 # The files get today's time, or cargo would take the last build for theirs.
 tar --touch -xzf "$archive"
 unpacked=$(echo "$outside"/hcq-*)
-"${install[@]}" --locked --root from-archive --path "$unpacked"
+"${install[@]}" --root from-archive --path "$unpacked"
 for root in from-git from-archive; do
   $root/bin/hcq doctor --device sim:0
   $root/bin/hcq conform --device sim:0 run_to_3
