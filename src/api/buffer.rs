@@ -93,7 +93,8 @@ impl Drop for Backing {
     fn drop(&mut self) {
         match self.origin {
             _ if !self.device.0.fork_guard.is_same_process() => {}
-            // Another reference is that of a failed transfer, whose engine may still write to it.
+            // A failed transfer keeps a second reference, since its engine may still write there.
+            // Such memory must not be reused.
             Origin::Cache(size) if Arc::strong_count(&self.allocation) == 1 => {
                 self.device.cache(self.memory).put(size, self.allocation.clone());
             }
@@ -238,10 +239,7 @@ impl Buffer {
         let bytes: &mut [u8] = bytemuck::cast_slice_mut(data);
         let start = self.locate(offset, bytes.len())?;
         self.device().reclaiming(|| self.backing.read(start, bytes))?;
-        match self.backing.origin {
-            Origin::Guarded(_) => self.device().platform().guard().check(&self.backing),
-            _ => Ok(()),
-        }
+        self.check_guard()
     }
 
     /// Copies the byte `range` of `file` to the byte `offset`, and returns when it has arrived.
@@ -285,7 +283,15 @@ impl Buffer {
     /// Like [`read`](Self::read), by the path of [`write_unstaged`](Self::write_unstaged).
     pub fn read_unstaged<T: Pod>(&self, offset: usize, data: &mut [T]) -> Result<()> {
         self.locate(offset, size_of_val(data))?;
-        self.pageable()?.read(self.address + offset as u64, bytemuck::cast_slice_mut(data))
+        self.pageable()?.read(self.address + offset as u64, bytemuck::cast_slice_mut(data))?;
+        self.check_guard()
+    }
+
+    fn check_guard(&self) -> Result<()> {
+        match self.backing.origin {
+            Origin::Guarded(_) => self.device().platform().guard().check(&self.backing),
+            _ => Ok(()),
+        }
     }
 
     /// Reads the whole buffer as elements of `T`.

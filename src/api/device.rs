@@ -27,6 +27,9 @@ use crate::staging::Stager;
 /// waited for a list's last signal can be a moment ahead of the fence that releases its buffers.
 const RECLAIM_GRACE: Duration = Duration::from_millis(200);
 
+/// What any call of CUDA's driver can give, as when it makes a stream or a kernel's stack.
+const CUDA_OUT_OF_MEMORY: u32 = 2;
+
 /// An open GPU, from which buffers, programs, signals, lists and queues are made. Clones refer to
 /// the same one.
 ///
@@ -217,7 +220,7 @@ impl Device {
     /// buffers, and the spare command buffers of lists.
     ///
     /// hcq does this by itself when it is short of memory. Call it to make room for another library
-    /// or process.
+    /// or process. CUDA frees it only once hcq's queues are idle.
     pub fn trim(&self) {
         if self.retire().is_ok() {
             self.0.caches.iter().for_each(Cache::empty);
@@ -346,10 +349,10 @@ impl Device {
     /// Returns whether there was anything to try.
     fn reclaim_for(&self, error: &Error, grace: Duration) -> bool {
         match error {
-            Error::OutOfMemory { .. } => {
+            Error::OutOfMemory { .. } | Error::Cuda { code: CUDA_OUT_OF_MEMORY, .. } => {
                 self.queues().retire(grace);
                 self.trim();
-                // They share the host's memory with this one.
+                // The caches of other devices may hold the host memory that this one needs.
                 self.0
                     .platform
                     .open_devices()

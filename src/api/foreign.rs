@@ -18,7 +18,8 @@ impl Device {
     /// within any call into this crate, or on one of its threads, so its drop must not wait for a
     /// lock that is held around such calls.
     ///
-    /// A child that is forked while an AMD GPU has the memory does not get its whole pages.
+    /// If the process forks while an AMD GPU has the memory, the child lacks every page that lies
+    /// wholly within it.
     ///
     /// # Safety
     ///
@@ -30,7 +31,7 @@ impl Device {
         owner: impl Send + Sync + 'static,
     ) -> Result<Buffer> {
         // SAFETY: the caller makes the same promise.
-        unsafe { self.pin(pages, true, Box::new(Contained::new(owner))) }
+        unsafe { self.pin(pages, true, Arc::new(Contained::new(owner))) }
     }
 
     /// Like [`import`](Self::import), for memory that is only read, such as a mapped file of
@@ -49,7 +50,7 @@ impl Device {
     ) -> Result<Buffer> {
         let owner = Arc::new(Contained::new(owner));
         // SAFETY: the caller makes the same promise.
-        match unsafe { self.pin(bytes, false, Box::new(owner.clone())) } {
+        match unsafe { self.pin(bytes, false, owner.clone()) } {
             Err(Error::Unsupported(_)) => {
                 let allocation =
                     self.reclaiming(|| self.0.backend.alloc(bytes.len(), Memory::Host))?;
@@ -104,15 +105,15 @@ impl Device {
         &self,
         bytes: NonNull<[u8]>,
         writable: bool,
-        owner: Box<dyn Send + Sync>,
+        owner: Arc<dyn Send + Sync>,
     ) -> Result<Buffer> {
         if bytes.is_empty() {
             refuse!("an import needs at least one byte, and there is none at {:#x}", bytes.addr());
         }
         self.retire()?;
-        // The owner is gone after a failure, so there can be no second attempt with more memory.
         // SAFETY: the caller makes the same promise.
-        let allocation = unsafe { self.0.backend.import(bytes, writable, owner) }?;
+        let import = || unsafe { self.0.backend.import(bytes, writable, Box::new(owner.clone())) };
+        let allocation = self.reclaiming(import)?;
         let origin = if writable { Origin::Imported } else { Origin::ReadOnly };
         Ok(Buffer::new(self.clone(), allocation, 0..bytes.len(), Memory::Host, origin))
     }

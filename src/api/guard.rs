@@ -15,6 +15,7 @@ use crate::api::names::Name;
 use crate::backend::Reservation;
 use crate::error::{Error, Result, refuse};
 use crate::host::sync::lock;
+use crate::host::unwind::log;
 use crate::info::Memory;
 
 const PAGE: usize = 4096;
@@ -132,7 +133,13 @@ impl Guard {
     pub fn check_all(&self) -> Result<()> {
         let live: Vec<_> =
             lock(&self.state).live.values().map(|(buffer, _)| buffer.clone()).collect();
-        live.iter().filter_map(Weak::upgrade).try_for_each(|buffer| self.check(&buffer))?;
+        for buffer in live.iter().filter_map(Weak::upgrade) {
+            match self.check(&buffer) {
+                // A GPU that has stopped cannot be read, and the others go on.
+                Err(Error::Fault { .. }) => {}
+                outcome => outcome?,
+            }
+        }
         self.earlier_overrun()
     }
 
@@ -148,6 +155,7 @@ impl Guard {
                 let Placement { start, len, .. } = placement;
                 let offset = changed as i64 - start as i64;
                 let overrun = Error::Overrun { buffer: buffer.name_of(start, len), len, offset };
+                log!(error, "{overrun}");
                 return Err(lock(&self.state).overrun.get_or_insert(overrun).clone());
             }
         }

@@ -137,7 +137,7 @@ impl Platform {
     }
 
     /// The first report that the virtual machine made after its first `earlier` ones. Two kinds do
-    /// not count: those of the rule `excused`, and warnings about what `switches` turn on.
+    /// not count: those of the rule `excused`, and the warnings that `switches` are known to draw.
     #[cfg_attr(not(feature = "sim"), expect(unused_variables))]
     pub(crate) fn first_report(
         &self,
@@ -253,7 +253,9 @@ impl Platform {
     pub(crate) fn open_with(&self, index: usize, switches: Switches) -> Result<Device> {
         self.expect_same_process()?;
         self.guard().expect_valid_setting()?;
-        Ok(Device::new(self.clone(), index, self.0.driver.open(index, switches)?))
+        let device = Device::new(self.clone(), index, self.0.driver.open(index, switches)?);
+        device.load_builtins_early();
+        Ok(device)
     }
 
     fn expect_same_process(&self) -> Result<()> {

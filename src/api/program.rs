@@ -40,8 +40,7 @@ impl Program {
     }
 
     fn find(&self, name: &str, stack_bytes: Option<u32>) -> Result<Kernel> {
-        self.device.0.fork_guard.check()?;
-        let function = self.module.function(name, stack_bytes)?;
+        let function = self.device.reclaiming(|| self.module.function(name, stack_bytes))?;
         let signature = function.signature().clone();
         let _name = function.entry().map(|entry| {
             self.device.platform().names().add(entry..entry + 1, names::labelled("kernel", name))

@@ -312,3 +312,18 @@ fn a_timeout_shows_the_start_of_the_unfinished_indirect_buffer() {
         gate.set(78).unwrap();
     }
 }
+
+#[test]
+fn a_wait_for_any_ticket_ends_with_the_fault_of_the_gpu_that_was_to_reach_it() {
+    let mut rig = Rig::new("");
+    let signal = rig.peer().signal(0).unwrap();
+    let (mut queue, mut list) = (rig.gpu.compute_queue().unwrap(), rig.add_one_at(UNMAPPED));
+    // The gate stays shut, or the signal could arrive before the fault has stopped the queue.
+    let gate = rig.gpu.signal(0).unwrap();
+    list.wait(&gate, 1).unwrap();
+    list.signal(&signal, 1).unwrap();
+    queue.submit(&mut list).unwrap();
+    let outcome = hcq::Ticket::wait_any(&[signal.at(1)], PATIENCE);
+    assert!(matches!(outcome, Err(Error::Fault { .. })), "{outcome:?}");
+    rig.expect_report("0x123456789");
+}

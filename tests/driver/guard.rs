@@ -50,6 +50,15 @@ fn one_byte_too_many_names_the_buffer_and_the_distance() {
 }
 
 #[test]
+fn an_ordered_read_finds_an_overrun_too() {
+    let rig = guarded();
+    let buffer = labelled(&rig, 8, Memory::Device);
+    let mut queue = write_unchecked(&rig, WAVE_SIZES[0], buffer.address(), 3).unwrap();
+    let outcome = queue.read(&buffer).unwrap().to_vec::<u32>(PATIENCE);
+    assert!(matches!(outcome, Err(Error::Overrun { offset: 8, .. })), "{outcome:?}");
+}
+
+#[test]
 fn a_write_before_the_start_is_found_even_after_the_buffer_is_dropped() {
     let rig = guarded();
     let buffer = rig.gpu.alloc(100, Memory::Device).unwrap();
@@ -86,6 +95,16 @@ fn a_dropped_buffer_stays_unmapped() {
         assert_mentions(&error.to_string(), &[dropped]);
         rig.expect_report(dropped);
     }
+}
+
+#[test]
+fn one_gpu_s_fault_does_not_fail_another() {
+    let mut rig = Rig::new("gpus=2");
+    rig.gpu.platform().set_guarded(true);
+    let (peer, buffer) = (rig.peer(), labelled(&rig, 256, Memory::Device));
+    write_words(&rig, WAVE_SIZES[0], buffer.address(), 65).unwrap_err();
+    peer.check().unwrap();
+    rig.expect_report("past the end");
 }
 
 #[test]

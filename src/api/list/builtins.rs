@@ -17,7 +17,7 @@ use crate::backend::builds::{Builds, builds};
 use crate::backend::grid::Grid;
 use crate::backend::recording::Function;
 use crate::error::{Error, Result, refuse};
-use crate::info::Memory;
+use crate::info::{Memory, Vendor};
 use crate::staging::shared_copy;
 
 const GROUP_SIZE: u32 = 256;
@@ -48,6 +48,14 @@ enum Builtin {
 }
 
 impl Device {
+    /// CUDA's load of a program can wait for running kernels, which recording a copy must not do.
+    pub(crate) fn load_builtins_early(&self) {
+        if self.info().vendor == Vendor::Nvidia {
+            // A list that needs them tries again, and gives the error.
+            let _ = self.builtin(Builtin::Copy);
+        }
+    }
+
     fn builtin(&self, which: Builtin) -> Result<&Arc<dyn Function>> {
         static TRANSFERS: Builds = builds!("transfers");
         let kernels = match self.0.builtins.kernels.get() {

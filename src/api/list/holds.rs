@@ -41,7 +41,7 @@ impl Holds {
     #[inline]
     pub fn push<T: Any + Send + Sync>(&mut self, object: Option<&Arc<T>>) {
         let key = key_of(object);
-        if let Some(object) = object.filter(|_| self.recent[place_of(key)] != key) {
+        if let Some(object) = object.filter(|_| self.recent[recent_index(key)] != key) {
             self.retain(object);
         }
         self.keys.push(key);
@@ -62,7 +62,7 @@ impl Holds {
         if let Entry::Occupied(mut entry) = self.objects.entry(before) {
             entry.get_mut().1 -= 1;
             if entry.get().1 == 0 {
-                self.recent[place_of(before)] = NOTHING;
+                self.recent[recent_index(before)] = NOTHING;
                 self.leases.release(entry.remove().0);
             }
         }
@@ -83,7 +83,7 @@ impl Holds {
     /// Makes sure that the object is held, and returns the number of places counted for it.
     fn retain<T: Any + Send + Sync>(&mut self, object: &Arc<T>) -> &mut usize {
         let key = key_of(Some(object));
-        self.recent[place_of(key)] = key;
+        self.recent[recent_index(key)] = key;
         let (_, uses) = self.objects.entry(key).or_insert_with(|| (object.clone(), 0));
         uses
     }
@@ -100,7 +100,7 @@ fn key_of<T>(object: Option<&Arc<T>>) -> usize {
 }
 
 #[inline]
-fn place_of(key: usize) -> usize {
+fn recent_index(key: usize) -> usize {
     FxBuildHasher.hash_one(key) as usize % RECENT
 }
 

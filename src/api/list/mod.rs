@@ -291,7 +291,7 @@ impl<K> List<K> {
         Ok(())
     }
 
-    /// Keeps a buffer allocated for as long as the list names it, and then until its submissions have
+    /// Keeps a buffer allocated until the list is cleared or dropped, and then until its submissions have
     /// finished. This is for memory that a kernel reaches by a raw address: through a table of
     /// pointers, or a [`Packed`](crate::Packed) block.
     pub fn keep_alive(&mut self, buffer: &Buffer) -> Result<()> {

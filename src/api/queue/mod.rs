@@ -181,7 +181,8 @@ impl<K> Queue<K> {
         self.expect_usable()?;
         let has_steps =
             self.timeline_steps.check([&list.timeline_steps, &self.frame.steps], &*self.fence)?;
-        // The list can reuse a command buffer that a finished submission gives back.
+        // Finished submissions give back command buffers, which a list that has one can reuse now.
+        // For any other list that waits until the doorbell has been rung.
         let retires_first = list.encoder.memory().is_some();
         if retires_first {
             lock(&self.in_flight).retire();
@@ -266,8 +267,9 @@ impl<K> Queue<K> {
     /// Holds back what a CUDA stream is given from now on, until this queue has finished the work that
     /// it has now. An AMD device gives [`Error::Unsupported`].
     ///
-    /// The host waits, up to the queue's timeout, only if some of that work is still held back by a
-    /// signal that nothing has been submitted to set.
+    /// The host waits, up to the queue's timeout, only while some of that work has not reached CUDA:
+    /// because it waits for a signal that nothing has been submitted to set, or because some hundreds
+    /// of submissions are ahead of it.
     ///
     /// # Safety
     ///

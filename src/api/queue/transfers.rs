@@ -127,13 +127,18 @@ impl Readback {
 
     /// Waits for the data, and gives it as elements of `T`.
     pub fn to_vec<T: Pod>(&self, timeout: Duration) -> Result<Vec<T>> {
-        self.ticket.wait(timeout)?;
+        self.wait(timeout)?;
         self.copy.to_vec()
     }
 
     /// Waits for the data, and fills `data` from its byte `offset`.
     pub fn read<T: Pod>(&self, offset: usize, data: &mut [T], timeout: Duration) -> Result<()> {
-        self.ticket.wait(timeout)?;
+        self.wait(timeout)?;
         self.copy.read(offset, data)
+    }
+
+    fn wait(&self, timeout: Duration) -> Result<()> {
+        self.ticket.wait(timeout)?;
+        self.copy.device().platform().guard().check_all()
     }
 }

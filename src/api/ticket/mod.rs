@@ -159,7 +159,8 @@ impl Ticket {
 
     /// Waits until `timeout` after `start`. An error tells the whole timeout.
     fn wait_rest_of(&self, timeout: Duration, start: Instant) -> Result<()> {
-        // With no time at all it would be taken for a poll, and the error would lack its details.
+        // A wait of zero is a cheap poll, whose error leaves out the queues' packets. So at least a
+        // nanosecond is left.
         let rest =
             timeout.saturating_sub(start.elapsed()).max(timeout.min(Duration::from_nanos(1)));
         self.wait(rest).map_err(|mut error| {
@@ -171,13 +172,24 @@ impl Ticket {
     }
 }
 
-/// Fails if the device of any of the tickets has stopped. Each device is asked once.
+/// Fails if a ticket will never be reached, because its device has stopped or one that was to set it.
 fn check_devices<'a>(tickets: impl Iterator<Item = &'a Ticket>) -> Result<()> {
-    let mut checked = Vec::new();
-    for device in tickets.map(Ticket::device) {
-        if !checked.contains(&device) {
-            device.expect_running()?;
-            checked.push(device);
+    // Asking takes a system call, so it is done for each device, and not for each ticket.
+    let mut asked: Vec<(&Device, bool)> = Vec::new();
+    for ticket in tickets {
+        let device = ticket.device();
+        if !asked.iter().any(|&(known, _)| known == device) {
+            let peers = device.platform().open_devices();
+            asked.push((
+                device,
+                peers.iter().chain([device]).any(|gpu| gpu.expect_running().is_err()),
+            ));
+        }
+        if asked.contains(&(device, true)) {
+            match ticket.wait(Duration::ZERO) {
+                Err(Error::Timeout(_)) => {}
+                outcome => outcome?,
+            }
         }
     }
     Ok(())
@@ -212,7 +224,7 @@ impl Future for Reached {
         if ticket.is_reached() || start.elapsed() >= *timeout {
             return Poll::Ready(ticket.wait_rest_of(*timeout, *start));
         }
-        ticket.device().expect_running()?;
+        check_devices([&*ticket].into_iter())?;
         let (watcher, deadline) =
             (ticket.device().platform().watcher(), start.checked_add(*timeout));
         *watch = Some(watcher.watch(ticket.clone(), deadline, context.waker().clone())?);
