@@ -89,9 +89,7 @@ fn run(options: Options) -> Result<()> {
 
     let weights = checkpoint.load(&gpu)?;
     let model = Model::from_checkpoint(&config, &checkpoint, |tensor| {
-        let buffer = weights.get(tensor.name()).ok_or("a tensor was not loaded")?.buffer();
-        buffer.set_label(tensor.name());
-        Ok(buffer.clone())
+        Ok(weights.get(tensor.name()).ok_or("a tensor was not loaded")?.buffer().clone())
     })?;
     let tokens = Decoder::record(&gpu, &model, Append::ByCopy)?.generate(prompt, count)?;
     println!("{prompt:?} goes on with {tokens:?}");

@@ -5,7 +5,7 @@ use crate::*;
 const E_MACHINE: u64 = 18;
 
 #[test]
-fn other_kinds_of_file_are_named() {
+fn f31_other_kinds_of_file_are_named() {
     let lfs = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 4560\n";
     for (bytes, name) in [
         (Vec::new(), "an empty file"),
