@@ -349,6 +349,18 @@ pub enum Fault {
         /// CUDA's name and words for it.
         description: String,
     },
+    /// An assertion failed in a HIP or Triton kernel on an AMD GPU.
+    #[non_exhaustive]
+    Assertion {
+        /// What the kernel said of it, with its file and line.
+        message: String,
+    },
+    /// A kernel called the host for something that hcq does not provide.
+    #[non_exhaustive]
+    Unserved {
+        /// What it was, in words that may change.
+        service: String,
+    },
 }
 
 impl fmt::Display for Fault {
@@ -367,6 +379,14 @@ impl fmt::Display for Fault {
                 write!(f, "{queue} refused a packet (KFD exception code {code})")
             }
             Self::Cuda { description, .. } => f.write_str(description),
+            Self::Assertion { message } => {
+                let escape =
+                    |c: char| if c.is_control() { c.escape_debug().collect() } else { vec![c] };
+                f.write_str(&message.chars().flat_map(escape).collect::<String>())
+            }
+            Self::Unserved { service } => {
+                write!(f, "a kernel asked for {service}, which hcq does not provide")
+            }
         }
     }
 }

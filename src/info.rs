@@ -134,6 +134,21 @@ pub enum Priority {
     High,
 }
 
+/// What kernels have printed. See [`Device::take_printed`](crate::Device::take_printed).
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Printed {
+    /// The text. Bytes that are not UTF-8 are replaced.
+    pub text: String,
+    /// Whether they printed more, which was dropped for want of room.
+    pub is_truncated: bool,
+}
+
+impl Printed {
+    /// The most that a device keeps of what has not been taken.
+    pub const MAX_BYTES: usize = 1 << 20;
+}
+
 /// Where a buffer lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

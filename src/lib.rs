@@ -97,5 +97,5 @@ pub use bytemuck;
 pub use error::{
     Awaited, Error, ErrorKind, Fault, Obstacle, Packet, PageFault, QueueState, Result, Timeout,
 };
-pub use info::{Attribute, DeviceInfo, Link, Memory, Priority, UnlistedGpu, Vendor};
+pub use info::{Attribute, DeviceInfo, Link, Memory, Printed, Priority, UnlistedGpu, Vendor};
 pub use staging::LoadReport;

@@ -359,3 +359,24 @@ fn bench_flops_verifies_four_loops() {
         assert!(["median", "peak_share"].iter().all(|key| row[key].as_f64().unwrap() > 0.0));
     }
 }
+
+#[test]
+fn f28_a_triton_kernel_prints_and_asserts() {
+    let folder = Folder::new();
+    for chip in ["gfx1100", "gfx1201"] {
+        folder.write("t.hsaco", &fs::read(format!("{DATA}/printing/triton-{chip}.hsaco")).unwrap());
+        let show = |limit: u32| {
+            let mut command = folder
+                .run(&format!("t.hsaco show --local 32 --strict --arg i32:{limit} u64:0 u64:0"));
+            command.env("HCQ_SIM", format!("chip={chip}"));
+            command
+        };
+        let last_line = "pid (0, 0, 0) idx (31) half: 15.500000\n";
+        expect(&mut show(32), 0, &[last_line]);
+        let report = report(&mut show(32));
+        let printed = report["printed"].as_str().unwrap();
+        assert!(printed.ends_with(last_line) && printed.lines().count() == 32, "{printed}");
+        expect(&mut show(31), 1, &["device assertion failed: 'past the limit'"]);
+        expect(&mut folder.hcq("inspect t.hsaco"), 0, &["asks for a hostcall buffer"]);
+    }
+}

@@ -69,9 +69,9 @@ fn a_small_copy_takes_one_queue_and_large_ones_reuse_a_bounded_pool() {
 #[test]
 fn a_large_copy_makes_do_with_the_last_free_queue() {
     let rig = Rig::new("");
+    let mut others: Vec<_> = std::iter::from_fn(|| rig.gpu.copy_queue().ok()).collect();
     // With no copy queue left, staging would take a compute queue.
     let _compute: Vec<_> = std::iter::from_fn(|| rig.gpu.compute_queue().ok()).collect();
-    let mut others: Vec<_> = std::iter::from_fn(|| rig.gpu.copy_queue().ok()).collect();
     let (buffer, sent) = (rig.gpu.alloc(8 * MIB, Memory::Device).unwrap(), bytes(8 * MIB, 0));
     assert!(matches!(buffer.write(0, &sent), Err(Error::OutOfQueues(_))));
     others.pop();

@@ -66,6 +66,7 @@ opencl -O0 -mcode-object-version=4 -DV4 src/kernels.cl -o unoptimised.hsaco
 opencl -mwavefrontsize64 src/kernels.cl -o wave64.hsaco
 opencl src/lds.cl -o lds.hsaco
 opencl -mwavefrontsize64 src/lds.cl -o lds-wave64.hsaco
+opencl src/endless.cl -o endless.hsaco
 assemble src/bare.s -o bare.o
 
 chmod a-x ./*.*

@@ -12,14 +12,15 @@ use super::kfd::uapi;
 use super::memory::address_range::PAGE;
 use super::memory::bo::Bo;
 use super::memory::pool::{self, Block};
+use super::printf::Printer;
 use super::program::Program;
 use super::queue::Queue;
 use super::signal::{Stamp, Word};
 use crate::backend::recording::{Command, Recording};
 use crate::backend::switches::Switches;
 use crate::backend::{self, Hold, Kind, QueueSpec, Route, Upload};
-use crate::error::{Error, Result};
-use crate::info::{DeviceInfo, Memory};
+use crate::error::{Error, Fault, Result};
+use crate::info::{DeviceInfo, Memory, Printed};
 
 /// The API promises this alignment. The pool aligns each block to its size, so none is smaller.
 const BUFFER_ALIGNMENT: usize = 256;
@@ -27,6 +28,7 @@ const BUFFER_ALIGNMENT: usize = 256;
 pub struct Device {
     pub gpu: Arc<Gpu>,
     pub switches: Switches,
+    pub printer: Arc<Printer>,
 }
 
 impl Device {
@@ -56,6 +58,14 @@ impl backend::Device for Device {
 
     fn check(&self) -> Result<()> {
         self.gpu.monitor.poll(&self.gpu.health)
+    }
+
+    fn explain(&self, fault: &Fault) -> Option<String> {
+        self.printer.explain(fault)
+    }
+
+    fn take_printed(&self) -> Printed {
+        self.printer.take()
     }
 
     fn alloc(&self, len: usize, memory: Memory) -> Result<Arc<dyn backend::Allocation>> {
@@ -118,7 +128,7 @@ impl backend::Device for Device {
     }
 
     fn load(&self, object: &[u8], upload: Upload<'_>) -> Result<Box<dyn backend::Module>> {
-        Ok(Box::new(Program::load(&self.gpu, self.switches, object, upload)?))
+        Ok(Box::new(Program::load(self, object, upload)?))
     }
 
     fn encoder(&self, kind: Kind) -> Box<dyn backend::Encoder> {

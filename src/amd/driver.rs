@@ -179,6 +179,6 @@ impl backend::Driver for Driver {
         let (_, node) = self.choose(&topology, Some(index))?;
         let name = |index| self.name(index);
         let gpu = lock(&self.session).open(&self.os, &topology, node, name, switches)?;
-        Ok(Box::new(Device { gpu, switches }))
+        Ok(Box::new(Device { gpu, switches, printer: Arc::default() }))
     }
 }

@@ -7,8 +7,9 @@
 //! 3. [`discovery`]: which GPUs there are, and the tables of chips and generations
 //! 4. [`memory`]: buffer objects, and pools of small blocks
 //! 5. [`gpu`]: an acquired GPU, its interrupts and its faults
-//! 6. [`encode`]: turning a list's commands into packets
-//! 7. [`queue`]: feeding packets to an engine
+//! 6. [`printf`]: the text that kernels print
+//! 7. [`encode`]: turning a list's commands into packets
+//! 8. [`queue`]: feeding packets to an engine
 //!
 //! The files beside this one implement the traits of [`crate::backend`] with those parts.
 //!
@@ -24,6 +25,7 @@ mod gpu;
 mod kfd;
 mod memory;
 mod packets;
+mod printf;
 mod program;
 mod queue;
 mod signal;

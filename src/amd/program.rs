@@ -4,9 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::allocation::Allocation;
-use super::encode::kernel::{DispatchEnvironment, Kernel};
+use super::device::Device;
+use super::encode::kernel::{Code, DispatchEnvironment, Kernel};
 use super::gpu::Gpu;
 use super::memory::bo::{Bo, Heap};
+use super::printf::{Printer, ProgramOutput};
 use crate::backend::recording::Function;
 use crate::backend::switches::Switches;
 use crate::backend::{self, Upload};
@@ -18,16 +20,16 @@ pub struct Program {
     gpu: Arc<Gpu>,
     switches: Switches,
     object: CodeObject,
-    image: Arc<dyn backend::Allocation>,
-    environment: Arc<DispatchEnvironment>,
+    code: Code,
+    printer: Arc<Printer>,
+    output: ProgramOutput,
 }
 
 impl Program {
     /// The instruction cache is not invalidated here, since every list does that before its first
     /// launch (P24).
     pub fn load(
-        gpu: &Arc<Gpu>,
-        switches: Switches,
+        Device { gpu, switches, printer }: &Device,
         bytes: &[u8],
         upload: Upload<'_>,
     ) -> Result<Self> {
@@ -41,12 +43,14 @@ impl Program {
         let linked = object.link(bo.address())?;
         let image = Arc::new(Allocation { block: bo.into(), gpu: gpu.clone() }) as _;
         upload(&image, &linked)?;
+        let environment = Arc::new(DispatchEnvironment::new(gpu)?);
         Ok(Self {
             gpu: gpu.clone(),
-            switches,
+            switches: *switches,
+            code: Code { image, environment, lines: object.lines.clone() },
+            printer: printer.clone(),
+            output: ProgramOutput::new(&object.printf_formats),
             object,
-            image,
-            environment: Arc::new(DispatchEnvironment::new(gpu)?),
         })
     }
 }
@@ -59,12 +63,13 @@ impl backend::Module for Program {
     fn function(&self, name: &str, stack_bytes: Option<u32>) -> Result<Arc<dyn Function>> {
         let info = self.object.kernel(name)?;
         let stack_bytes = stack_bytes.unwrap_or(backend::DEFAULT_STACK_BYTES);
+        let services = self.printer.serve(&self.gpu, info, &self.output)?;
         Ok(Arc::new(Kernel::new(
             &self.gpu,
             self.switches,
             info,
-            &self.image,
-            &self.environment,
+            &self.code,
+            services,
             stack_bytes,
         )?))
     }
@@ -72,6 +77,6 @@ impl backend::Module for Program {
     fn global(&self, name: &str) -> Result<(Arc<dyn backend::Allocation>, Range<usize>)> {
         let global = self.object.global(name)?;
         let start = global.offset as usize;
-        Ok((self.image.clone(), start..start + global.bytes as usize))
+        Ok((self.code.image.clone(), start..start + global.bytes as usize))
     }
 }

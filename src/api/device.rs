@@ -20,7 +20,7 @@ use crate::backend::submitter::Submitter;
 use crate::backend::{self, Kind, Listing};
 use crate::error::{Error, Result, refuse};
 use crate::host::fork::ForkGuard;
-use crate::info::{DeviceInfo, Memory};
+use crate::info::{DeviceInfo, Memory, Printed};
 use crate::staging::Stager;
 
 /// An allocation that fails gives the queues this long to finish, and tries again. A caller who has
@@ -164,6 +164,17 @@ impl Device {
     pub fn check(&self) -> Result<()> {
         self.expect_running()?;
         self.platform().guard().check_all()
+    }
+
+    /// Gives what kernels have printed since the last call. A failed assertion is not among it, but is
+    /// a [`Fault::Assertion`](crate::Fault::Assertion).
+    ///
+    /// HIP and Triton kernels hand over their text as they run. An OpenCL kernel's text comes once all
+    /// compute queues of the device are idle. On CUDA this gives nothing, since NVIDIA's driver prints
+    /// the text itself.
+    pub fn take_printed(&self) -> Result<Printed> {
+        self.0.fork_guard.check()?;
+        Ok(self.0.backend.take_printed())
     }
 
     pub(crate) fn expect_running(&self) -> Result<()> {

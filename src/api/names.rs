@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
+use crate::code_object::lines::Lines;
 use crate::host::fork::ForkGuard;
 use crate::host::sync::lock;
 
@@ -22,6 +23,8 @@ pub(crate) struct Names(Mutex<Entries>);
 struct Entries {
     /// By a number that is never used again.
     all: BTreeMap<u64, (Range<u64>, String)>,
+    /// For the entries that are kernels: the address of the program, and its line tables.
+    lines: BTreeMap<u64, (u64, Arc<Lines>)>,
     next: u64,
 }
 
@@ -40,7 +43,7 @@ pub(crate) fn labelled(kind: &str, label: &str) -> String {
 impl Names {
     /// The caller has ruled out a forked child.
     pub fn add(self: &Arc<Self>, addresses: Range<u64>, text: String) -> Name {
-        let Entries { all, next } = &mut *lock(&self.0);
+        let Entries { all, next, .. } = &mut *lock(&self.0);
         *next += 1;
         all.insert(*next, (addresses, text));
         Name { names: self.clone(), number: *next, fork_guard: ForkGuard::new() }
@@ -76,13 +79,20 @@ impl Names {
         })
     }
 
+    fn source_line(&self, address: u64) -> Option<String> {
+        let entries = lock(&self.0);
+        let line =
+            entries.lines.values().find_map(|(base, it)| it.find(address.checked_sub(*base)?));
+        Some(format!("{address:#x} is at {}", line?))
+    }
+
     /// Appends what is known of each hexadecimal address in `text`.
     pub fn annotate(&self, text: &mut String) {
         let words = text.split(|c: char| !c.is_ascii_alphanumeric());
         let addresses =
             words.filter_map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
         let mut notes = Vec::new();
-        for note in addresses.filter_map(|address| self.describe(address)) {
+        for note in addresses.filter_map(|it| self.describe(it).or_else(|| self.source_line(it))) {
             if !notes.contains(&note) {
                 notes.push(note);
             }
@@ -98,6 +108,11 @@ impl Name {
         lock(&self.names.0).all.get(&self.number).map(|(_, text)| text.clone()).unwrap_or_default()
     }
 
+    pub fn with_lines(self, lines: Option<(u64, Arc<Lines>)>) -> Self {
+        lock(&self.names.0).lines.extend(lines.map(|lines| (self.number, lines)));
+        self
+    }
+
     pub fn append(&self, more: &str) {
         lock(&self.names.0).all.entry(self.number).and_modify(|(_, text)| *text += more);
     }
@@ -106,7 +121,9 @@ impl Name {
 impl Drop for Name {
     fn drop(&mut self) {
         if self.fork_guard.is_same_process() {
-            lock(&self.names.0).all.remove(&self.number);
+            let mut entries = lock(&self.names.0);
+            entries.all.remove(&self.number);
+            entries.lines.remove(&self.number);
         }
     }
 }

@@ -320,7 +320,13 @@ impl Platform {
                     .into_iter()
                     .filter(|(queue, _)| queue.split(' ').next() == Some(device));
                 let work = own.map(|(queue, work)| format!("{queue} was on {work}"));
-                *context = buffer.into_iter().chain(work).reduce(|text, more| text + "; " + &more);
+                let stopped = self.open_devices().into_iter().find(|it| it.info().name == *device);
+                let cause = stopped.and_then(|it| it.0.backend.explain(fault));
+                *context = buffer
+                    .into_iter()
+                    .chain(cause)
+                    .chain(work)
+                    .reduce(|text, more| text + "; " + &more);
             }
             _ => {}
         }

@@ -43,7 +43,11 @@ impl Program {
         let function = self.device.reclaiming(|| self.module.function(name, stack_bytes))?;
         let signature = function.signature().clone();
         let _name = function.entry().map(|entry| {
-            self.device.platform().names().add(entry..entry + 1, names::labelled("kernel", name))
+            self.device
+                .platform()
+                .names()
+                .add(entry..entry + 1, names::labelled("kernel", name))
+                .with_lines(function.lines())
         });
         Ok(Kernel(Arc::new(Launchable { function, signature, _name, device: self.device.clone() })))
     }

@@ -16,9 +16,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Fault, Result};
 use crate::host::files::Files;
-use crate::info::{DeviceInfo, Link, Memory, Priority, UnlistedGpu};
+use crate::info::{DeviceInfo, Link, Memory, Printed, Priority, UnlistedGpu};
 use recording::{Command, Function, Mark, Recording};
 use switches::Switches;
 
@@ -135,6 +135,13 @@ pub(crate) trait Device: Any + Send + Sync {
     fn available_memory(&self) -> Result<u64>;
     /// Fails if the device has stopped.
     fn check(&self) -> Result<()>;
+    /// A likely cause of the fault that stopped it.
+    fn explain(&self, _fault: &Fault) -> Option<String> {
+        None
+    }
+    fn take_printed(&self) -> Printed {
+        Printed::default()
+    }
     fn alloc(&self, len: usize, memory: Memory) -> Result<Arc<dyn Allocation>>;
     /// Allocates whole pages between pages that are unmapped, if the backend can. Their addresses are
     /// not used again while the reservation lives.

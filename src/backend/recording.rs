@@ -4,6 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use crate::backend::grid::Grid;
+use crate::code_object::lines::Lines;
 use crate::error::Result;
 
 /// Most kernels' arguments fit in this many bytes.
@@ -170,6 +171,10 @@ pub(crate) trait Function: Any + Send + Sync {
     fn signature(&self) -> &Signature;
     /// The address of its first instruction, where packets and reports show one.
     fn entry(&self) -> Option<u64> {
+        None
+    }
+    /// The address of its program, and that program's line tables.
+    fn lines(&self) -> Option<(u64, Arc<Lines>)> {
         None
     }
     /// How many groups of this shape the whole device runs at once.

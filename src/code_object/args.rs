@@ -70,8 +70,38 @@ pub enum HiddenKind {
     PrivateBase,
     /// The high half of the LDS aperture's base, as a `u32`.
     SharedBase,
-    /// Zeros: padding, or a runtime service such as hostcall, printf or the heap.
+    /// The address of something that a runtime provides, as a `u64`.
+    Service(Service),
+    /// Zeros.
     Null,
+}
+
+/// Something that a kernel asks its runtime for. An unoptimised kernel asks for more than it uses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Service {
+    /// Calls to the host, by which HIP and Triton kernels print and assert.
+    Hostcall,
+    /// The buffer to which OpenCL kernels print.
+    PrintfBuffer,
+    /// The heap of device `malloc`. hcq does not provide this, nor those that follow.
+    Heap,
+    /// The barrier of a cooperative launch.
+    GridSync,
+    /// The queue on which an OpenCL kernel launches others.
+    DeviceQueue,
+}
+
+impl std::fmt::Display for Service {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::Hostcall => "a hostcall buffer (printf and assert)",
+            Self::PrintfBuffer => "a printf buffer",
+            Self::Heap => "a heap (device malloc)",
+            Self::GridSync => "a grid barrier (cooperative launch)",
+            Self::DeviceQueue => "a device queue (enqueue_kernel)",
+        })
+    }
 }
 
 impl HiddenKind {
@@ -93,6 +123,11 @@ impl HiddenKind {
             ("queue_ptr", None) => (Self::QueuePtr, 8),
             ("private_base", None) => (Self::PrivateBase, 4),
             ("shared_base", None) => (Self::SharedBase, 4),
+            ("hostcall_buffer", None) => (Self::Service(Service::Hostcall), 8),
+            ("printf_buffer", None) => (Self::Service(Service::PrintfBuffer), 8),
+            ("heap_v1", None) => (Self::Service(Service::Heap), 8),
+            ("multigrid_sync_arg", None) => (Self::Service(Service::GridSync), 8),
+            ("default_queue", None) => (Self::Service(Service::DeviceQueue), 8),
             _ => return (Self::Null, None),
         };
         (kind, Some(size))

@@ -2,7 +2,7 @@
 
 use bytemuck::AnyBitPattern;
 
-use super::args::{self, ArgInfo, HiddenArg};
+use super::args::{self, ArgInfo, HiddenArg, HiddenKind, Service};
 use super::family::Family;
 use super::image::Image;
 use super::metadata::KernelMetadata;
@@ -147,6 +147,14 @@ impl KernelInfo {
     /// [`scratch_bytes`](Self::scratch_bytes).
     pub fn has_dynamic_stack(&self) -> bool {
         self.launch.properties.contains(Properties::DYNAMIC_STACK)
+    }
+
+    /// What it asks its runtime for.
+    pub fn services(&self) -> impl Iterator<Item = Service> {
+        self.launch.hidden_args.iter().filter_map(|arg| match arg.kind {
+            HiddenKind::Service(service) => Some(service),
+            _ => None,
+        })
     }
 
     /// Reads the kernel whose descriptor is at `offset`, or says why it cannot be launched.

@@ -1,12 +1,15 @@
 //! What a driver needs to put a code object on a GPU and launch its kernels.
 
 use std::collections::HashMap;
+use std::ffi::CString;
+use std::sync::Arc;
 
 pub use super::args::{HiddenArg, HiddenKind};
 use super::container::{self, Entry};
 pub use super::family::{Family, GFX11, GFX12};
 use super::image::{Image, PAGE};
 pub use super::kernel::{LaunchInfo, Properties};
+use super::lines::Lines;
 use super::unit::Unit;
 use super::{Error, Global, KernelInfo, names, target};
 
@@ -34,6 +37,8 @@ pub struct CodeObject {
     kernels_by_name: HashMap<String, Result<usize, Error>>,
     globals: Vec<Global>,
     contradictions: Vec<Error>,
+    pub(crate) printf_formats: Vec<CString>,
+    pub(crate) lines: Arc<Lines>,
 }
 
 impl CodeObject {
@@ -51,14 +56,17 @@ impl CodeObject {
             kernels_by_name: HashMap::new(),
             globals: Vec::new(),
             contradictions: Vec::new(),
+            printf_formats: Vec::new(),
+            lines: Arc::default(),
         };
+        let mut lines = Lines::default();
         let (mut matched, mut others) = (false, Vec::new());
         container::visit(
             bytes,
             &mut |entries| match target::best_entry(entries, target, family) {
                 Some(entry) => {
                     matched = true;
-                    object.append(Unit::read(entry.bytes)?)
+                    object.append(Unit::read(entry.bytes)?, &mut lines)
                 }
                 None => {
                     others.extend(entries.iter().map(Entry::target));
@@ -82,15 +90,17 @@ impl CodeObject {
         let prefetched = launches.map(|one| family.prefetch_end(one.entry_offset, one.rsrc3));
         let end = prefetched.fold(object.image.size(), u64::max);
         object.size = (end.next_multiple_of(PAGE) + PAGE) as usize;
-        Ok(object)
+        Ok(Self { lines: lines.into(), ..object })
     }
 
-    fn append(&mut self, unit: Unit) -> Result<(), Error> {
+    fn append(&mut self, unit: Unit, lines: &mut Lines) -> Result<(), Error> {
         if let Some(name) = unit.undefined_symbol {
             return Err(Error::UndefinedSymbol { name });
         }
         let start = self.image.append(unit.image)?;
         self.contradictions.extend(unit.contradictions);
+        self.printf_formats.extend(unit.printf_formats);
+        lines.add(start..self.image.size(), unit.debug_sections);
         for (mut name, mut kernel) in unit.kernels {
             // Each unit's constructors have a kernel of the same name, and all of them are needed.
             if let Ok(kernel) = &mut kernel

@@ -1,5 +1,7 @@
 //! The MessagePack metadata note (L11), as the file states it.
 
+use std::ffi::CString;
+
 use serde::Deserialize;
 
 use super::Error;
@@ -8,9 +10,12 @@ use super::Error;
 const MAX_DEPTH: usize = 32;
 
 #[derive(Deserialize)]
-struct Metadata {
+pub(super) struct Metadata {
     #[serde(rename = "amdhsa.kernels", default)]
-    kernels: Vec<KernelMetadata>,
+    pub kernels: Vec<KernelMetadata>,
+    /// These need not be UTF-8.
+    #[serde(rename = "amdhsa.printf", default)]
+    pub printf_formats: Vec<CString>,
 }
 
 /// The default stands for a kernel without metadata.
@@ -58,11 +63,9 @@ pub(super) struct ArgMetadata {
     pub pointee_align: Option<u32>,
 }
 
-pub(super) fn parse(note: &[u8]) -> Result<Vec<KernelMetadata>, Error> {
+pub(super) fn parse(note: &[u8]) -> Result<Metadata, Error> {
     let mut reader = rmp_serde::Deserializer::from_read_ref(note);
     reader.set_max_depth(MAX_DEPTH);
-    match Metadata::deserialize(&mut reader) {
-        Ok(metadata) => Ok(metadata.kernels),
-        Err(why) => Err(Error::damaged(format!("its metadata note is unreadable: {why}"))),
-    }
+    Metadata::deserialize(&mut reader)
+        .map_err(|why| Error::damaged(format!("its metadata note is unreadable: {why}")))
 }

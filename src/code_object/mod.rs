@@ -22,6 +22,7 @@ mod image;
 mod inventory;
 mod kernel;
 mod limits;
+pub(crate) mod lines;
 pub(crate) mod loader;
 mod metadata;
 mod names;
@@ -29,7 +30,7 @@ mod relocation;
 mod target;
 mod unit;
 
-pub use args::{ArgInfo, ArgKind};
+pub use args::{ArgInfo, ArgKind, Service};
 pub use container::Container;
 pub use elf::LinkKind;
 pub use error::Error;

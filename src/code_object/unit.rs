@@ -1,11 +1,14 @@
 //! One ELF object, read in full: its image, kernels and globals.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::CString;
 
 use super::elf::{self, Elf, LinkKind, SymbolTable};
 use super::family::Family;
 use super::image::{Image, Value};
-use super::{Error, KernelInfo, metadata, relocation};
+use super::lines::DebugSections;
+use super::metadata::{self, KernelMetadata};
+use super::{Error, KernelInfo, relocation};
 
 /// After a kernel's name, in its descriptor's symbol (L4).
 const DESCRIPTOR_SUFFIX: &str = ".kd";
@@ -35,6 +38,8 @@ pub(super) struct Unit {
     pub undefined_symbol: Option<String>,
     /// What is amiss with kernels that load all the same.
     pub contradictions: Vec<Error>,
+    pub printf_formats: Vec<CString>,
+    pub debug_sections: DebugSections,
 }
 
 impl Unit {
@@ -50,9 +55,28 @@ impl Unit {
             .partition(|symbol| symbol.name.ends_with(DESCRIPTOR_SUFFIX));
         // Labels and the linker's markers have no size.
         globals.retain(|global| global.bytes > 0);
-        let (kernels, contradictions) = read_kernels(&elf, &image, descriptors)?;
-        let Elf { version, link, .. } = elf;
-        Ok(Self { version, link, image, kernels, globals, undefined_symbol, contradictions })
+        let (mut described, mut printf_formats) = (BTreeMap::new(), Vec::new());
+        for note in elf.metadata_notes()? {
+            let metadata = metadata::parse(note)?;
+            printf_formats.extend(metadata.printf_formats);
+            for kernel in metadata.kernels {
+                // Of several weak definitions, the linker keeps the first.
+                described.entry(kernel.symbol.clone()).or_insert(kernel);
+            }
+        }
+        let (kernels, contradictions) = read_kernels(&elf, &image, descriptors, described);
+        let (debug_sections, Elf { version, link, .. }) = (DebugSections::of(&elf), elf);
+        Ok(Self {
+            version,
+            link,
+            image,
+            kernels,
+            globals,
+            undefined_symbol,
+            contradictions,
+            printf_formats,
+            debug_sections,
+        })
     }
 }
 
@@ -74,14 +98,8 @@ fn read_kernels(
     elf: &Elf<'_>,
     image: &Image,
     mut descriptors: Vec<Global>,
-) -> Result<(Vec<NamedKernel>, Vec<Error>), Error> {
-    let mut described = BTreeMap::new();
-    for note in elf.metadata_notes()? {
-        for kernel in metadata::parse(note)? {
-            // Of several weak definitions, the linker keeps the first.
-            described.entry(kernel.symbol.clone()).or_insert(kernel);
-        }
-    }
+    mut described: BTreeMap<String, KernelMetadata>,
+) -> (Vec<NamedKernel>, Vec<Error>) {
     let family = Family::of_code(&elf::target_of(elf.header));
     descriptors.sort_by_key(|descriptor| descriptor.offset);
     let (mut kernels, mut contradictions) = (Vec::new(), Vec::new());
@@ -106,7 +124,7 @@ fn read_kernels(
     let dropped = "the metadata lists it but its descriptor is gone; link with -shared, or \
                    without --gc-sections and stripping";
     kernels.extend(described.keys().map(|symbol| named(symbol, |_| Err(dropped.to_owned()))));
-    Ok((kernels, contradictions))
+    (kernels, contradictions)
 }
 
 fn named(symbol: &str, read: impl FnOnce(&str) -> Result<KernelInfo, String>) -> NamedKernel {

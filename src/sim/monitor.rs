@@ -27,15 +27,25 @@ pub struct Report {
     pub severity: Severity,
     /// What the client did, with addresses and values.
     pub message: String,
+    /// Whether the client used something that a card has and the virtual GPU lacks, in a way that
+    /// can leave the client waiting for ever.
+    pub is_unmodelled: bool,
+    /// Whether a queue has stopped for good, with no word to the client.
+    pub is_hang: bool,
 }
 
 impl Report {
     pub(super) fn error(rule: &'static str, message: impl Into<String>) -> Self {
-        Self { rule, severity: Severity::Error, message: message.into() }
+        let (severity, message) = (Severity::Error, message.into());
+        Self { rule, severity, message, is_unmodelled: false, is_hang: false }
     }
 
     pub(super) fn warning(rule: &'static str, message: impl Into<String>) -> Self {
-        Self { rule, severity: Severity::Warning, message: message.into() }
+        Self { severity: Severity::Warning, ..Self::error(rule, message) }
+    }
+
+    pub(super) fn unmodelled(self) -> Self {
+        Self { is_unmodelled: true, ..self }
     }
 }
 
@@ -183,6 +193,11 @@ impl Monitor {
         if let Some(observer) = self.trace_observer.get() {
             contain(|| observer(line));
         }
+    }
+
+    /// Whether a driver in this process names kernels and buffers in the reports.
+    pub fn has_annotator(&self) -> bool {
+        self.annotator.get().is_some()
     }
 
     pub fn annotate_with(&self, annotator: Annotator) {

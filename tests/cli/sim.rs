@@ -55,6 +55,8 @@ fn main() {
         failures_of_its_own_are_explained,
         a_trace_that_does_not_fit_leaves_the_old_one,
         strict_fails_a_program_that_breaks_a_rule,
+        a_program_that_waits_for_what_is_not_modelled_is_ended,
+        a_fault_names_the_kernel_of_any_client,
         a_repeated_warning_is_shown_once,
         f22_a_job_that_was_given_the_second_gpu_never_touches_the_first,
         f22_an_empty_list_gives_no_gpu_and_is_named,
@@ -246,6 +248,23 @@ fn strict_fails_a_program_that_breaks_a_rule() {
     assert_eq!(status("true"), Some(0));
     assert_eq!(status(&format!("{GUEST}=break_a_rule \"$TESTS\"")), Some(123));
     assert_eq!(status(&format!("{GUEST}=break_a_rule \"$TESTS\"; exit 9")), Some(9));
+}
+
+fn a_program_that_waits_for_what_is_not_modelled_is_ended() {
+    let wait_after = |flags, guest| {
+        sim(flags, &["sh", "-c", &format!("{GUEST}={guest} \"$TESTS\"; sleep 1000")])
+    };
+    let ended = wait_after("", "export_a_buffer").ended_with(122);
+    assert_mentions(ended.err.lines().last().unwrap(), &["ended the program", "EXPORT_DMABUF"]);
+    let ended = wait_after("", "sample_an_image").ended_with(122);
+    assert_mentions(ended.err.lines().last().unwrap(), &["does not run image", "kernel \"image\""]);
+    // A card would hang here too, so only --strict ends it.
+    assert_mentions(&wait_after("--strict", "halt").ended_with(123).err, &["halted for good"]);
+    guests("export_a_buffer").ended_with(0);
+}
+
+fn a_fault_names_the_kernel_of_any_client() {
+    assert_mentions(&guests("stray").err, &["page fault", "is the kernel \"stray\"", "offset +0x"]);
 }
 
 fn an_exit_or_an_exec_frees_what_a_process_had() {

@@ -19,6 +19,7 @@ const CREATE_EVENT: u32 = 0xC020_4B08;
 const SET_EVENT: u32 = 0x4008_4B0A;
 const WAIT_EVENTS: u32 = 0xC018_4B0C;
 const FREE: u32 = 0x4008_4B17;
+const EXPORT_DMABUF: u32 = 0xC010_4B24;
 
 /// Names the guest that this program is to be.
 pub const GUEST: &str = "HCQ_TEST_GUEST";
@@ -34,6 +35,12 @@ pub fn be(guest: &str) {
         "inherit" => inherit(),
         "heir" => assert_eq!(ioctl(stdin().as_fd(), GET_VERSION, [0; 2]), Err(Errno::EBADF)),
         "break_a_rule" => break_a_rule(),
+        "export_a_buffer" => {
+            let kfd = File::open("/dev/kfd").unwrap();
+            assert_eq!(ioctl(kfd.as_fd(), EXPORT_DMABUF, [0; 4]), Err(Errno::ENOTTY));
+        }
+        "sample_an_image" => start("image"),
+        "halt" | "stray" => start(guest),
         "race" => race(),
         "sleep" => sleep(),
         "meet_panics" => meet_panics(),
@@ -72,6 +79,17 @@ fn break_a_rule() {
     for _ in 0..5 {
         assert_eq!(ioctl(kfd.as_fd(), FREE, [7, 0]), Err(Errno::EINVAL));
     }
+}
+
+/// Launches a kernel that never ends, and waits for it as a careless program does.
+fn start(name: &str) {
+    let gpu = Device::open("amd:0").unwrap();
+    let program = gpu.load(include_bytes!("../data/launches/endless.hsaco")).unwrap();
+    let (mut queue, mut list) = (gpu.compute_queue().unwrap(), gpu.compute_list());
+    // SAFETY: the GPU is virtual, and reaches only memory that it has mapped.
+    unsafe { list.exec(&program.kernel(name).unwrap(), Grid::linear(1, 1), ()) }.unwrap();
+    queue.submit(&mut list).unwrap();
+    queue.synchronize(Duration::from_secs(1000)).unwrap_err();
 }
 
 /// Calls two launches independent that are not. Prints whether they ever ran out of order.

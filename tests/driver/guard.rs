@@ -73,8 +73,9 @@ fn a_buffer_of_3_kib_has_no_neighbour_to_run_into() {
     for object in WAVE_SIZES {
         let mut rig = guarded();
         let [buffer, _neighbour] = [3072; 2].map(|len| labelled(&rig, len, Memory::Device));
-        write_words(&rig, object, buffer.address(), 768).unwrap();
-        let error = write_words(&rig, object, buffer.address(), 769).unwrap_err();
+        let last_words = buffer.address() + 3072 - 400;
+        write_words(&rig, object, last_words, 100).unwrap();
+        let error = write_words(&rig, object, last_words, 101).unwrap_err();
         let overrun = r#"0 bytes past the end of the buffer "keys""#;
         assert_mentions(&error.to_string(), &[overrun]);
         rig.expect_report(overrun);

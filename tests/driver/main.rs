@@ -22,6 +22,7 @@ mod guard;
 mod limits;
 mod memory;
 mod names;
+mod printing;
 mod queues;
 mod reclaiming;
 mod refusals;

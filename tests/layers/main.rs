@@ -25,7 +25,16 @@ const LAYERS: &[(&str, &[&[&str]])] = &[
     ),
     (
         "amd",
-        &[&["packets"], &["kfd"], &["discovery"], &["memory"], &["gpu"], &["encode"], &["queue"]],
+        &[
+            &["packets"],
+            &["kfd"],
+            &["discovery"],
+            &["memory"],
+            &["gpu"],
+            &["printf"],
+            &["encode"],
+            &["queue"],
+        ],
     ),
     (
         "sim::isa",

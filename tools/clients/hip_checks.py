@@ -1,9 +1,10 @@
 """Small programs on ROCr and HIP, through their C interfaces, each checked against numpy.
 
-Usage: hip_checks.py KERNELS, where KERNELS holds the builds of kernels.cl.
+Usage: hip_checks.py KERNELS, where KERNELS is named for the chip and holds the builds of kernels.cl.
 """
 
 import ctypes
+import os
 import sys
 from collections.abc import Callable
 from ctypes import byref, c_float, c_int, c_size_t, c_uint64, c_void_p
@@ -19,7 +20,7 @@ HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE = 1, 2, 3
 random = np.random.default_rng(5)
 
 
-hsa, hip = Library("libhsa-runtime64.so.1"), Library("libamdhip64.so.6")
+hsa, hip = Library("libhsa-runtime64.so.1"), Library(os.environ["HIP_LIBRARY"])
 
 
 def made_by(function: Callable[..., None], *arguments: object) -> c_void_p:
@@ -67,7 +68,7 @@ def rocr_finds_the_gpus() -> None:
 
     hsa.hsa_init()
     hsa.hsa_iterate_agents(ctypes.CFUNCTYPE(c_int, c_uint64, c_void_p)(visit), None)
-    assert names[1:] == [b"gfx1100"] * 2, names
+    assert names[1:] == [KERNELS.name.encode()] * 2, names
 
 
 def hip_finds_the_gpus() -> None:
@@ -138,6 +139,30 @@ def streams_and_events() -> None:
         hip.hipStreamDestroy(stream)
 
 
+def stream_priorities() -> None:
+    """ROCr changes a new queue's priority with UPDATE_QUEUE."""
+    least, greatest = c_int(), c_int()
+    hip.hipDeviceGetStreamPriorityRange(byref(least), byref(greatest))
+    assert least.value != greatest.value
+    for priority in least, greatest:
+        data, stream = words(1024), made_by(hip.hipStreamCreateWithPriority, 0, priority)
+        buffer = upload(data)
+        launch(load("plain-wave32.hsaco"), buffer, buffer, data.size, stream)
+        hip.hipStreamSynchronize(stream)
+        expect(buffer, 3 * data + 1)
+
+
+def rectangles() -> None:
+    """From pinned memory, HIP copies a rectangle with SDMA's sub-window packet."""
+    source, expected = words(300 * 256).reshape(300, 256), words(300 * 512).reshape(300, 512)
+    pinned, buffer = made_by(hip.hipHostMalloc, c_size_t(source.nbytes), 0), upload(expected)
+    ctypes.memmove(pinned, source.ctypes.data, source.nbytes)
+    pitches, extent = (c_size_t(4 * 512), c_size_t(4 * 256)), (c_size_t(4 * 100), c_size_t(299))
+    hip.hipMemcpy2D(buffer, pitches[0], pinned, pitches[1], *extent, HOST_TO_DEVICE)
+    expected[:299, :100] = source[:299, :100]
+    expect(buffer, expected)
+
+
 def second_gpu() -> None:
     data = words(1024)
     source = upload(data)
@@ -156,6 +181,8 @@ CHECKS = [
     launches,
     host_memory,
     streams_and_events,
+    stream_priorities,
+    rectangles,
     second_gpu,
 ]
 

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Runs tinygrad, ROCr and HIP on the virtual GPU, and compares hcq's packets with tinygrad's.
-# Usage: run.sh [tinygrad] [hip] [compare] [measure]; all four by default.
-# Needs Python 3.11 with venv and Debian's clang-19 and lld-19; hip also needs micromamba.
+# Usage: run.sh [tinygrad] [hip] [compare] [measure] [rocm7]; the first four by default.
+# Needs Python 3.11 with venv and Debian's clang-19 and lld-19. hip also needs micromamba, and rocm7
+# needs Debian's clang-22, clang-tools-22 and lld-22.
 # HCQ and HCQ_LAUNCH name the command and the example hcq_launch; by default they are built.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
@@ -29,7 +30,8 @@ for part; do
       [ -e "$hip_library" ] || need micromamba \
         "It installs ROCr and HIP from conda-forge. Install it, or leave them out: $0 tinygrad compare measure"
       ;;
-    *) fail "there is no part called $part. Choose from tinygrad, hip, compare and measure." ;;
+    rocm7) need clang-22 "Install Debian's clang-22, clang-tools-22 and lld-22." ;;
+    *) fail "there is no part called $part. Choose from tinygrad, hip, compare, measure and rocm7." ;;
   esac
 done
 need clang-19 "Install Debian's clang-19."
@@ -76,7 +78,7 @@ checked() {
 run_tinygrad() {
   for chip in "${chips[@]}"; do
     echo "== tinygrad, $chip"
-    checked "$HCQ" sim --chip "$chip" -- "$python" $here/tinygrad_checks.py
+    checked "$HCQ" sim --strict --chip "$chip" -- "$python" $here/tinygrad_checks.py
   done
 }
 
@@ -84,15 +86,52 @@ run_hip() {
   [ -e "$hip_library" ] ||
     micromamba create --yes --quiet --prefix "$work/rocm" --override-channels --channel conda-forge \
       rocr-runtime=6.3.3 hip-runtime-amd=6.3.3
-  local with_rocm=(env LD_LIBRARY_PATH="$work/rocm/lib" "$python")
+  local with_rocm=(env LD_LIBRARY_PATH="$work/rocm/lib" HIP_LIBRARY="$hip_library" "$python")
   for machine in --kernel=latest --kernel=6.12 --kernel=6.1 --small-bar; do
     echo "== ROCr and HIP, $machine"
-    checked "$HCQ" sim $machine -- "${with_rocm[@]}" $here/hip_checks.py "$work/gfx1100"
+    checked "$HCQ" sim --strict $machine -- "${with_rocm[@]}" $here/hip_checks.py "$work/gfx1100"
   done
   # This ROCr does not know gfx950.
   for chip in gfx942 gfx90a gfx1030; do
     echo "== ROCr's copies, $chip"
     checked "$HCQ" sim --chip $chip --gpus 8 -- "${with_rocm[@]}" $here/rocr_copies.py
+  done
+}
+
+# Fails unless the command ends with this status, or with any but 0 for "failure", and says the words.
+ends() {
+  local expected=$1 words=$2 status=0
+  timeout 120 "${@:3}" >"$work/stderr" 2>&1 || status=$?
+  [[ $expected != failure || $status = 0 || $status = 124 ]] || status=failure
+  if [ "$status" != "$expected" ] || ! grep -q "$words" "$work/stderr"; then
+    cat "$work/stderr" >&2
+    fail "expected the status $expected and \"$words\", and the status is $status"
+  fi
+  echo "pass  ends with \"$words\""
+}
+
+run_rocm7() {
+  local root libraries
+  root=$($here/rocm7.sh)
+  libraries=$root/usr/lib/x86_64-linux-gnu
+  "$python" -m pip install --quiet --disable-pip-version-check triton==3.9.0
+  clang++-22 -x hip "--sysroot=$root" "--rocm-path=$root/usr" --offload-arch=gfx1100,gfx1201 -O2 -fuse-ld=lld \
+    "--rocm-device-lib-path=$root/usr/lib/llvm-22/lib/clang/22/amdgcn/bitcode" -Wall -Werror \
+    $here/endings.hip -lamdhip64 -o "$work/endings"
+  # That ROCm needs a newer C library, so its programs start through the loader that came with it.
+  local with_rocm=(env HIP_LIBRARY=libamdhip64.so.7 "TRITON_LIBHIP_PATH=$libraries/libamdhip64.so"
+    "OCL_ICD_VENDORS=$root/etc/OpenCL/vendors" "TRITON_CACHE_DIR=$work/cache" TRITON_DEFAULT_FP_FUSION=1
+    "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries")
+  for chip in "${chips[@]}"; do
+    echo "== ROCm 7.2.4, $chip"
+    local sim=("$HCQ" sim --strict --chip "$chip" -- "${with_rocm[@]}")
+    ends 0 "Name: *$chip" "${sim[@]}" "$root/usr/bin/rocminfo"
+    ends 0 "Device Name *$chip" "${sim[@]}" "$root/usr/bin/clinfo"
+    checked "${sim[@]}" "$python" $here/hip_checks.py "$work/$chip"
+    checked "${sim[@]}" "$python" $here/opencl_checks.py
+    checked "${sim[@]}" "$python" $here/triton_launcher.py "$work/$chip"
+    ends failure "assertion .threadIdx.x < limit' failed" "${sim[@]}" "$work/endings" assert
+    ends 122 "does not run image" "${sim[@]}" "$work/endings" texture
   done
 }
 

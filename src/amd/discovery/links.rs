@@ -6,7 +6,7 @@
 use super::generation::Sdma;
 use super::topology::{NODES, Node, read_properties};
 use crate::amd::kfd::os::Os;
-use crate::amd::kfd::uapi::HSA_IOLINK_TYPE_XGMI;
+use crate::amd::kfd::uapi::{HSA_IOLINK_FLAGS_NO_ATOMICS_64_BIT, HSA_IOLINK_TYPE_XGMI};
 use crate::error::Result;
 
 pub struct Links {
@@ -14,6 +14,9 @@ pub struct Links {
     pub xgmi_engines: u32,
     /// Whether the host too is reached over xGMI, as on some MI250X machines.
     pub host_is_on_xgmi: bool,
+    /// Whether its atomic instructions work on host memory. Some chipsets, risers and virtual
+    /// machines do not pass them on (K19).
+    pub has_host_atomics: bool,
     xgmi: Vec<XgmiLink>,
 }
 
@@ -27,21 +30,25 @@ struct XgmiLink {
 impl Links {
     pub fn read(os: &dyn Os, node: &Node) -> Result<Self> {
         let folder = format!("{NODES}/{}/io_links", node.number);
-        let xgmi_link = |name: &String| {
-            let link = read_properties(os, &format!("{folder}/{name}/properties")).ok()?;
-            let recommended = link.get("recommended_sdma_engine_id_mask").copied().unwrap_or(0);
-            (*link.get("type")? == HSA_IOLINK_TYPE_XGMI)
-                .then_some(XgmiLink { node: *link.get("node_to")?, recommended })
-        };
         let names = os.list_dir(folder.as_ref()).unwrap_or_default();
-        let xgmi: Vec<_> = names.iter().filter_map(xgmi_link).collect();
-        let leads_to_cpu = |link: &XgmiLink| {
-            os.read_text(&format!("{NODES}/{}/gpu_id", link.node)).is_ok_and(|id| id == "0")
-        };
+        let read = |name| read_properties(os, &format!("{folder}/{name}/properties")).ok();
+        let (mut xgmi, mut host_is_on_xgmi, mut has_host_atomics) = (Vec::new(), false, true);
+        for link in names.iter().filter_map(read) {
+            let value = |key: &str| link.get(key).copied().unwrap_or(0);
+            let (node, is_xgmi) = (value("node_to"), value("type") == HSA_IOLINK_TYPE_XGMI);
+            if is_xgmi {
+                xgmi.push(XgmiLink { node, recommended: value("recommended_sdma_engine_id_mask") });
+            }
+            if os.read_text(&format!("{NODES}/{node}/gpu_id")).is_ok_and(|id| id == "0") {
+                host_is_on_xgmi |= is_xgmi;
+                has_host_atomics &= value("flags") & HSA_IOLINK_FLAGS_NO_ATOMICS_64_BIT == 0;
+            }
+        }
         Ok(Self {
             pcie_engines: node.count("num_sdma_engines")?,
             xgmi_engines: node.count("num_sdma_xgmi_engines").unwrap_or(0),
-            host_is_on_xgmi: xgmi.iter().any(leads_to_cpu),
+            host_is_on_xgmi,
+            has_host_atomics,
             xgmi,
         })
     }

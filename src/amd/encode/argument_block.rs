@@ -10,6 +10,7 @@ use bytemuck::NoUninit;
 use crate::amd::gpu::Gpu;
 use crate::amd::memory::pool::Block;
 use crate::amd::packets::halves;
+use crate::amd::printf::Services;
 use crate::backend::grid::Grid;
 use crate::code_object::KernelInfo;
 use crate::code_object::loader::{HiddenKind, Properties};
@@ -71,6 +72,7 @@ pub struct ArgumentBlock {
     /// The GPU address of the kernel's descriptor.
     pub descriptor: u64,
     pub environment: Arc<DispatchEnvironment>,
+    pub services: Services,
 }
 
 impl ArgumentBlock {
@@ -116,8 +118,8 @@ impl ArgumentBlock {
                 HiddenKind::QueuePtr => put(block, at, &queue.address()),
                 HiddenKind::PrivateBase => put(block, at, private_base),
                 HiddenKind::SharedBase => put(block, at, shared_base),
-                // These stay zero: groups are whole, the grid starts at 0, and hcq offers no host
-                // services such as printf (L15).
+                HiddenKind::Service(service) => put(block, at, &self.services.address(service)),
+                // These stay zero: groups are whole, and the grid starts at 0.
                 HiddenKind::Remainder(_) | HiddenKind::GlobalOffset(_) | HiddenKind::Null => {}
             }
         }

@@ -8,10 +8,12 @@ use super::occupancy::Capacity;
 use crate::amd::discovery::generation::Compute;
 use crate::amd::gpu::Gpu;
 use crate::amd::packets::halves;
+use crate::amd::printf::Services;
 use crate::backend::Allocation;
 use crate::backend::grid::Grid;
 use crate::backend::recording::{Function, Parameter, Signature};
 use crate::backend::switches::Switches;
+use crate::code_object::lines::Lines;
 use crate::code_object::loader::Properties;
 use crate::code_object::{ArgInfo, ArgKind, KernelInfo};
 use crate::error::{Result, refuse};
@@ -43,7 +45,15 @@ pub struct Kernel {
     /// The scratch that a wave needs.
     pub scratch_bytes: u32,
     capacity: Capacity,
-    _code: Arc<dyn Allocation>,
+    code: Code,
+}
+
+/// A program in VRAM, and what all its kernels share.
+#[derive(Clone)]
+pub struct Code {
+    pub image: Arc<dyn Allocation>,
+    pub environment: Arc<DispatchEnvironment>,
+    pub lines: Arc<Lines>,
 }
 
 /// The values of the user SGPRs.
@@ -78,8 +88,8 @@ impl Kernel {
         gpu: &Gpu,
         switches: Switches,
         info: &KernelInfo,
-        code: &Arc<dyn Allocation>,
-        environment: &Arc<DispatchEnvironment>,
+        code: &Code,
+        services: Services,
         stack_bytes: u32,
     ) -> Result<Self> {
         let (compute, launch) = (gpu.compute()?, &info.launch);
@@ -104,10 +114,11 @@ impl Kernel {
             block: ArgumentBlock {
                 info: info.clone(),
                 private_bytes: private_bytes as u32,
-                descriptor: code.address() + launch.descriptor_offset,
-                environment: environment.clone(),
+                descriptor: code.image.address() + launch.descriptor_offset,
+                environment: code.environment.clone(),
+                services,
             },
-            entry: code.address() + launch.entry_offset,
+            entry: code.image.address() + launch.entry_offset,
             // RSRC2 keeps the compiler's count of user SGPRs even where that is more than are
             // used, since the work-group ids arrive after that many registers (P7).
             resources: [
@@ -117,7 +128,7 @@ impl Kernel {
             ],
             lds_granule_log2: compute.lds_granule_bytes.ilog2(),
             scratch_bytes: if has_scratch { (wave_bytes as u32).max(1) } else { 0 },
-            _code: code.clone(),
+            code: code.clone(),
         })
     }
 
@@ -168,6 +179,10 @@ impl Function for Kernel {
 
     fn entry(&self) -> Option<u64> {
         Some(self.entry)
+    }
+
+    fn lines(&self) -> Option<(u64, Arc<Lines>)> {
+        Some((self.code.image.address(), self.code.lines.clone()))
     }
 
     fn occupancy(&self, grid: Grid) -> Result<u32> {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 
 use crate::amd::kfd::uapi::{self, EventData};
 use crate::amd::kfd::{Kfd, Vm, address_of, since};
@@ -58,7 +59,13 @@ pub struct Events {
     pub queue_error: u32,
     memory_fault: FaultEvent,
     reset: FaultEvent,
-    _page: Arc<EventPage>,
+    page: Arc<EventPage>,
+}
+
+/// An event that one thread has to itself, so that no other can take its wake-ups (E8).
+pub struct Interrupt {
+    pub mailbox: Mailbox,
+    kfd: Arc<Kfd>,
 }
 
 /// A thread that sleeps on the fault events, and perhaps on one waker too.
@@ -94,6 +101,12 @@ impl EventPage {
         bo.make_permanent();
         Ok(Self { kfd: vm.kfd.clone(), bo, first_event })
     }
+
+    fn new_mailbox(&self) -> Result<Mailbox> {
+        let event = signal_event(&self.kfd, 0)?;
+        let address = self.bo.address() + u64::from(event.event_slot_index) * MAILBOX_BYTES as u64;
+        Ok(Mailbox { address, event_id: event.event_id })
+    }
 }
 
 fn signal_event(kfd: &Kfd, event_page_offset: u64) -> Result<uapi::CreateEvent> {
@@ -108,21 +121,19 @@ fn signal_event(kfd: &Kfd, event_page_offset: u64) -> Result<uapi::CreateEvent> 
 impl Events {
     pub fn create(page: &Arc<EventPage>) -> Result<Self> {
         let kfd = &page.kfd;
-        let waker = |_| {
-            let event = signal_event(kfd, 0)?;
-            let address =
-                page.bo.address() + u64::from(event.event_slot_index) * MAILBOX_BYTES as u64;
-            let mailbox = Mailbox { address, event_id: event.event_id };
-            Ok(Waker { mailbox, sleepers: AtomicU32::new(0) })
-        };
+        let waker = |_| Ok(Waker { mailbox: page.new_mailbox()?, sleepers: AtomicU32::new(0) });
         Ok(Self {
             kfd: kfd.clone(),
             wakers: (0..WAKERS).map(waker).collect::<Result<_>>()?,
             queue_error: page.first_event,
             memory_fault: FaultEvent::new(kfd, uapi::KFD_IOC_EVENT_MEMORY)?,
             reset: FaultEvent::new(kfd, uapi::KFD_IOC_EVENT_HW_EXCEPTION)?,
-            _page: page.clone(),
+            page: page.clone(),
         })
+    }
+
+    pub fn new_interrupt(&self) -> Result<Interrupt> {
+        Ok(Interrupt { mailbox: self.page.new_mailbox()?, kfd: self.kfd.clone() })
     }
 
     /// Replaces the fault events that have fired. Their faults must have been noted first, since
@@ -195,6 +206,27 @@ impl Sleeper<'_> {
             memory_fault: is_page_fault.then_some((memory.gpu_id, fault)),
             reset,
         }))
+    }
+}
+
+impl Interrupt {
+    /// Sleeps until it is raised, or for this long. It returns at once if it was raised meanwhile.
+    pub fn sleep(&self, time: Duration) {
+        let mut entry = [EventData { event_id: self.mailbox.event_id, ..Default::default() }];
+        if wait_for_any(&self.kfd, &mut entry, time.as_millis().max(1) as u32).is_err() {
+            std::thread::sleep(time);
+        }
+    }
+
+    /// If this fails, the sleeper still wakes when its time is up.
+    pub fn raise(&self) {
+        let _ = self.kfd.call(uapi::SetEvent { event_id: self.mailbox.event_id, pad: 0 });
+    }
+}
+
+impl Drop for Interrupt {
+    fn drop(&mut self) {
+        let _ = self.kfd.call(uapi::DestroyEvent { event_id: self.mailbox.event_id, pad: 0 });
     }
 }
 

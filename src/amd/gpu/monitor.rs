@@ -26,6 +26,8 @@ pub trait Watched: Send + Sync {
     fn health(&self) -> &Health;
     /// The error that Linux has reported for it, if any.
     fn error(&self) -> Option<Fault>;
+    /// Whether it is a compute queue with unfinished work.
+    fn is_computing(&self) -> bool;
     /// Decoding the packets takes far longer than the rest.
     fn state_if_busy(&self, with_packets: bool) -> Option<QueueState>;
 }
@@ -61,7 +63,7 @@ impl Health {
         self.fault.get().map(|(fault, _)| fault)
     }
 
-    fn stop(&self, fault: Fault) {
+    pub fn stop(&self, fault: Fault) {
         self.fault.get_or_init(|| {
             let page_fault = page_fault::last(&self.vm);
             // Linux resets a GPU whose faulting queue does not come off, and may tell of the reset
@@ -109,6 +111,10 @@ impl Monitor {
         let mut queues = lock(&self.queues);
         queues.retain(|queue| queue.strong_count() > 0);
         queues.push(queue);
+    }
+
+    pub fn has_no_kernel_running(&self, gpu: &Health) -> bool {
+        !self.live_queues().iter().any(|it| it.health().bit == gpu.bit && it.is_computing())
     }
 
     /// Asks the kernel for faults, and fails if one has stopped this GPU.

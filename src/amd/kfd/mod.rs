@@ -61,6 +61,7 @@ impl Harmless for uapi::AcquireVm {}
 impl Harmless for uapi::RuntimeEnable {}
 impl Harmless for uapi::AvailableMemory {}
 impl Harmless for uapi::CreateEvent {}
+impl Harmless for uapi::DestroyEvent {}
 impl Harmless for uapi::SetEvent {}
 impl Harmless for uapi::DestroyQueue {}
 

@@ -129,6 +129,10 @@ impl Watched for Status {
         })
     }
 
+    fn is_computing(&self) -> bool {
+        matches!(self.format, RingFormat::Pm4) && self.completed() < self.submitted()
+    }
+
     fn state_if_busy(&self, with_packets: bool) -> Option<QueueState> {
         let (completed, submitted) = (self.completed(), self.submitted());
         let written =

@@ -103,8 +103,10 @@ impl Watcher {
                 due.iter().filter_map(|number| state.entries.remove(number)).collect();
             // A waker may poll its future at once, which takes the lock.
             drop(state);
-            for entry in due {
-                contain(|| entry.waker.wake());
+            // The tickets go first, so that a woken task which drops its device really closes it.
+            let wakers: Vec<_> = due.into_iter().map(|entry| entry.waker).collect();
+            for waker in wakers {
+                contain(|| waker.wake());
             }
             pause(newest.elapsed());
         }

@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 use std::path::PathBuf;
 
-use hcq::code_object::{self, ArgInfo, ArgKind, Container, Contents, InventoryEntry, KernelInfo};
+use hcq::code_object::{
+    self, ArgInfo, ArgKind, Container, Contents, InventoryEntry, KernelInfo, Service,
+};
 use serde::Serialize;
 
 use crate::input::{about, read};
@@ -68,6 +70,7 @@ fn describe_kernel(kernel: &KernelInfo) -> String {
     if kernel.is_constructor {
         lines.push("runs the program's constructors: launch it once before the others".into());
     }
+    lines.extend(kernel.services().map(|service| format!("asks for {service}")));
     match kernel.args.as_deref() {
         None => {
             lines.push(format!("{kernarg_bytes} bytes of arguments, which no metadata describes"))
@@ -139,6 +142,7 @@ struct KernelReport<'a> {
     kernarg_bytes: u32,
     args: Option<Vec<ArgReport<'a>>>,
     constructor: bool,
+    services: Vec<&'static str>,
 }
 
 #[derive(Serialize)]
@@ -192,6 +196,7 @@ impl<'a> From<&'a KernelInfo> for KernelReport<'a> {
             kernarg_bytes: kernel.kernarg_bytes,
             args: kernel.args.as_ref().map(|args| args.iter().map(argument).collect()),
             constructor: kernel.is_constructor,
+            services: kernel.services().map(service_key).collect(),
         }
     }
 }
@@ -202,6 +207,17 @@ fn container_key(container: Container) -> &'static str {
         Container::Bundle => "bundle",
         Container::CompressedBundle => "compressed_bundle",
         Container::HostBinary => "host_binary",
+        _ => "other",
+    }
+}
+
+fn service_key(service: Service) -> &'static str {
+    match service {
+        Service::Hostcall => "hostcall",
+        Service::PrintfBuffer => "printf_buffer",
+        Service::Heap => "heap",
+        Service::GridSync => "grid_sync",
+        Service::DeviceQueue => "device_queue",
         _ => "other",
     }
 }

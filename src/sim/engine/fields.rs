@@ -17,6 +17,10 @@ impl Fields<'_> {
         Report::error(self.rule, format!("{} {problem}", self.name))
     }
 
+    pub fn unmodelled(&self, problem: impl std::fmt::Display) -> Report {
+        self.error(problem).unmodelled()
+    }
+
     pub fn warning(&self, problem: impl std::fmt::Display) -> Report {
         Report::warning(self.rule, format!("{} {problem}", self.name))
     }
@@ -36,7 +40,7 @@ impl Fields<'_> {
     pub fn dword(&self, index: usize, known: u32) -> Decoded<u32> {
         match self.dwords[index] & !known {
             0 => Ok(self.dwords[index]),
-            stray => Err(self.error(format_args!(
+            stray => Err(self.unmodelled(format_args!(
                 "sets the reserved or unmodelled bits {stray:#x} of dw{index}"
             ))),
         }

@@ -168,7 +168,7 @@ impl Queue {
                     queue.interrupts.queue_error(&queue.gpu, queue.save_area, error);
                 }
             }
-            Halt::Stuck(report) => queue.report(report),
+            Halt::Stuck(report) => queue.report(Report { is_hang: true, ..report }),
             Halt::Hang => {}
             Halt::Reset(report) => {
                 queue.report(report);

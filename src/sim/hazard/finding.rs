@@ -150,7 +150,7 @@ impl Finding {
             let (work, verb, place) = (operation.work, verb(kind), place(address, memory));
             let message =
                 format!("{hazard}: {work} {verb} {place}, which {other}; missing {missing}");
-            Report { rule, severity, message }
+            Report { severity, ..Report::error(rule, message) }
         })
     }
 }

@@ -62,6 +62,9 @@ impl fmt::Display for Stop {
         if let Some(instruction) = site.instruction {
             write!(f, " ({instruction})")?;
         }
+        // A function that the kernel calls may lie before it.
+        let sign = if site.pc < self.kernel { '-' } else { '+' };
+        write!(f, " at offset {sign}{:#x}", site.pc.abs_diff(self.kernel))?;
         write!(f, ", work-group {:?}, wave {}", site.group, site.wave)?;
         site.lane.map_or(Ok(()), |lane| write!(f, ", lane {lane}"))
     }

@@ -10,6 +10,7 @@ use super::process::KfdProcess;
 use super::uapi::IOCTL_NAMES;
 use crate::sim::config::Linux;
 use crate::sim::memory::FileId;
+use crate::sim::monitor::Report;
 
 const KFD_IOCTL_TYPE: u32 = b'K' as u32;
 /// `CREATE_QUEUE` before version 1.17 (K14).
@@ -114,6 +115,12 @@ impl KfdProcess {
             "SET_TRAP_HANDLER" => self.serve(call, In, Self::set_trap_handler),
             // As a kernel without CONFIG_HSA_AMD_SVM answers.
             "SVM" | "SET_XNACK_MODE" => Err(Errno::EPERM),
+            // ROCm can hang when one of these fails. It does without the rest.
+            "EXPORT_DMABUF" | "IMPORT_DMABUF" | "GET_DMABUF_INFO" => {
+                let message = format!("the virtual GPU does not model {name} (dma-buf)");
+                self.kernel.monitor.report(Report::error("K13", message).unmodelled());
+                Err(Errno::ENOTTY)
+            }
             _ => refuse(format!("the virtual GPU does not model {name}")),
         }
     }

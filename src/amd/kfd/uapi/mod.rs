@@ -109,6 +109,8 @@ structures! {
         event_slot_index: u32,
     }
 
+    DestroyEvent = "kfd_ioctl_destroy_event_args" { event_id: u32, pad: u32 }
+
     SetEvent = "kfd_ioctl_set_event_args" { event_id: u32, pad: u32 }
 
     WaitEvents = "kfd_ioctl_wait_events_args" {
@@ -239,6 +241,7 @@ requests! {
     AMDKFD_IOC_DESTROY_QUEUE: DestroyQueue = request_code_readwrite(b'K', 0x03);
     AMDKFD_IOC_UPDATE_QUEUE: UpdateQueue = request_code_write(b'K', 0x07);
     AMDKFD_IOC_CREATE_EVENT: CreateEvent = request_code_readwrite(b'K', 0x08);
+    AMDKFD_IOC_DESTROY_EVENT: DestroyEvent = request_code_write(b'K', 0x09);
     AMDKFD_IOC_SET_EVENT: SetEvent = request_code_write(b'K', 0x0A);
     AMDKFD_IOC_WAIT_EVENTS: WaitEvents = request_code_readwrite(b'K', 0x0C);
     AMDKFD_IOC_GET_PROCESS_APERTURES_NEW: GetApertures = request_code_readwrite(b'K', 0x14);
@@ -275,6 +278,7 @@ constants! {
     KFD_IOC_ALLOC_MEM_FLAGS_WRITABLE: u32 = 1 << 31;
 
     HSA_IOLINK_TYPE_XGMI: u64 = 11;
+    HSA_IOLINK_FLAGS_NO_ATOMICS_64_BIT: u64 = 1 << 3;
     KFD_RUNTIME_ENABLE_MODE_ENABLE_MASK: u32 = 1;
     EC_QUEUE_WAVE_ABORT: u32 = 1;
     HSA_CAP_TRAP_DEBUG_FIRMWARE_SUPPORTED: u64 = 1 << 29;

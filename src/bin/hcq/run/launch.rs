@@ -4,23 +4,25 @@ use std::time::{Duration, Instant};
 
 use hcq::{Arg, ComputeQueue, Device, Error, Grid, Kernel, QueueOptions, Signal};
 
+use super::kernel_text::KernelText;
 use crate::choice;
-use crate::output::{Failure, printable};
+use crate::output::{Failure, Output, printable};
 
 /// How often a virtual GPU is asked for its reports. Also what a kernel is given to end by itself
 /// once its queue is dropped.
 const GLANCE: Duration = Duration::from_millis(50);
 
-pub struct Launcher {
+pub struct Launcher<'a> {
+    printed: KernelText<'a>,
     device: Device,
     queue: ComputeQueue,
     timeout: Duration,
 }
 
-impl Launcher {
-    pub fn new(device: &Device, timeout: Duration) -> hcq::Result<Self> {
+impl<'a> Launcher<'a> {
+    pub fn new(device: &Device, timeout: Duration, output: &'a Output) -> hcq::Result<Self> {
         let queue = device.compute_queue_with(QueueOptions::default().timeout(GLANCE))?;
-        Ok(Self { device: device.clone(), queue, timeout })
+        Ok(Self { printed: KernelText::new(output), device: device.clone(), queue, timeout })
     }
 
     /// Runs the kernel to its end, and returns the GPU's time.
@@ -47,10 +49,12 @@ impl Launcher {
     }
 
     /// After an illegal instruction a GPU just hangs (E11), but a virtual one says why.
-    fn wait(&self, done: &Signal) -> Result<(), Failure> {
+    fn wait(&mut self, done: &Signal) -> Result<(), Failure> {
         let began = Instant::now();
         loop {
-            match done.wait(1, GLANCE.min(self.timeout)) {
+            let outcome = done.wait(1, GLANCE.min(self.timeout));
+            self.printed.follow(&self.device);
+            match outcome {
                 Ok(()) => return Ok(()),
                 Err(Error::Timeout(_)) => self.expect_no_broken_rule()?,
                 Err(error) => return Err(choice::failure_of(&self.device, &error)),
@@ -65,11 +69,19 @@ impl Launcher {
         }
     }
 
-    /// Fails if a virtual GPU saw what a card would not survive, and returns its lesser reports.
-    pub fn finish(mut self) -> Result<Vec<String>, Failure> {
+    /// Fails if a virtual GPU saw what a card would not survive. Returns what the kernels printed,
+    /// and any warnings.
+    pub fn finish(mut self) -> Result<(String, Vec<String>), Failure> {
         self.queue.synchronize(self.timeout.max(Duration::from_secs(10)))?;
         self.expect_no_broken_rule()?;
-        Ok(reports(&self.device).into_iter().map(|(_, text)| text).collect())
+        self.printed.follow(&self.device);
+        let mut warnings: Vec<_> = reports(&self.device).into_iter().map(|it| it.1).collect();
+        if self.printed.is_truncated {
+            warnings.push(
+                "the kernel printed more than there is room for; the rest is left out".into(),
+            );
+        }
+        Ok((self.printed.text().into(), warnings))
     }
 
     fn expect_no_broken_rule(&self) -> Result<(), Failure> {

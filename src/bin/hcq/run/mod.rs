@@ -1,6 +1,7 @@
 //! `hcq run`
 
 mod arguments;
+mod kernel_text;
 mod launch;
 mod number;
 mod result_file;
@@ -124,7 +125,7 @@ fn run_on(device: &Device, options: &Options, output: &Output) -> Result<(), Fai
     let arguments = Arguments::new(device, &options.args, parameters, lds)?;
     let grid =
         Grid::new(options.groups, options.local).with_dynamic_lds(arguments.dynamic_lds_bytes());
-    let mut launcher = Launcher::new(device, options.timeout)?;
+    let mut launcher = Launcher::new(device, options.timeout, output)?;
     let mut times = Vec::new();
     for run in 1..=options.repeat {
         output::progress(format_args!("run {run} of {}", options.repeat));
@@ -141,11 +142,12 @@ fn run_on(device: &Device, options: &Options, output: &Output) -> Result<(), Fai
     let mut warnings: Vec<_> = contradictions.map(ToString::to_string).collect();
     warnings.extend(arguments.overruns()?);
     let results = arguments.results()?;
-    warnings.extend(launcher.finish()?);
+    let (printed, reports) = launcher.finish()?;
+    warnings.extend(reports);
     result_file::save_all(&results)?;
 
     let files: Vec<_> = results.iter().map(|(file, bytes)| (file.path(), bytes.len())).collect();
-    report(device, options, times, &files, &warnings, output)
+    report(device, options, times, &files, (&printed, &warnings), output)
 }
 
 fn report(
@@ -153,7 +155,7 @@ fn report(
     options: &Options,
     mut times: Vec<Duration>,
     files: &[(&Path, usize)],
-    warnings: &[String],
+    (printed, warnings): (&str, &[String]),
     output: &Output,
 ) -> Result<(), Failure> {
     times.sort();
@@ -184,6 +186,7 @@ fn report(
         gpu_time: GpuTime { median, min, max, unit: "ns", samples: runs },
         outputs: outputs.collect(),
         warnings,
+        printed,
     };
     output.object(&choice::labelled(device, report))
 }
@@ -196,6 +199,7 @@ struct Report<'a> {
     gpu_time: GpuTime,
     outputs: Vec<Written<'a>>,
     warnings: &'a [String],
+    printed: &'a str,
 }
 
 #[derive(Serialize)]

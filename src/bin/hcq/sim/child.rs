@@ -66,15 +66,21 @@ fn reap(flags: i32) -> Option<(Pid, Ending)> {
     (pid > 0).then_some((Pid::from_raw(pid), ending))
 }
 
-/// Passes signals on to a child until it ends. The server also stops waiting if its `front` ends.
-pub fn wait_for(program: Pid, signals: &SigSet, front: Option<Pid>) -> Ending {
+/// Passes signals on to a child until it ends. The server also stops waiting if its `front` ends, or
+/// if it is woken and finds the child `is_hopeless`.
+pub fn wait_for(
+    program: Pid,
+    signals: &SigSet,
+    front: Option<Pid>,
+    is_hopeless: impl Fn() -> bool,
+) -> Ending {
     loop {
         while let Some((pid, ending)) = reap(libc::WNOHANG) {
             if pid == program {
                 return ending;
             }
         }
-        if front.is_some_and(|front| getppid() != front) {
+        if front.is_some_and(|front| getppid() != front) || is_hopeless() {
             return Ending::Killed(libc::SIGKILL);
         }
         // SAFETY: the structure is all integers.

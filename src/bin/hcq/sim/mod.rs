@@ -2,6 +2,7 @@
 
 mod child;
 mod trace;
+mod watchdog;
 mod withheld;
 
 use std::collections::BTreeMap;
@@ -19,12 +20,14 @@ use crate::destination::expect_apart;
 use crate::output::{Failure, printable};
 use child::{Ending, Role, die_of, kill_descendants, split, take_over_signals, wait_for};
 use trace::Trace;
+use watchdog::Watchdog;
 
 /// As `env` and `timeout` have them.
 const OWN_FAILURE: i32 = 125;
 const NOT_EXECUTABLE: i32 = 126;
 const NOT_FOUND: i32 = 127;
 const RULE_BROKEN: i32 = 123;
+const NOT_MODELLED: i32 = 122;
 
 const REPORTS_SHOWN_PER_RULE: usize = 3;
 
@@ -33,7 +36,8 @@ const REPORTS_SHOWN_PER_RULE: usize = 3;
 HCQ_SIM gives further settings, as in vram=8G,no-peer.
 
 Exit status: the program's; 125 if the virtual GPU cannot be served, 126 if the program cannot
-be run, 127 if it is not found; with --strict, 123 if it succeeds and has broken a rule.")]
+be run, 127 if it is not found; 122 if it was ended for using something that is not modelled;
+with --strict, 123 if it has broken a rule, and then succeeds or hangs.")]
 pub struct Options {
     /// The chip: gfx1100 to gfx1103, gfx1150 to gfx1153, gfx1200 or gfx1201; without kernels
     /// gfx1030, gfx1036, gfx90a, gfx942 or gfx950; or several, as in gfx1100+gfx1036 [default: gfx1100]
@@ -119,7 +123,7 @@ fn supervise(config: Config, options: &Options) -> Result<Ending, Refusal> {
     // SAFETY: the command has started no thread yet.
     match unsafe { split() } {
         Ok(Role::Front { server }) => {
-            let ending = wait_for(server, &signals, None);
+            let ending = wait_for(server, &signals, None, || false);
             kill_descendants();
             Ok(ending)
         }
@@ -142,7 +146,8 @@ fn serve(
         Failure::Reported => own(&"--trace"),
     };
     let machine = Machine::new(config).map_err(|error| own(&error))?;
-    show_reports(&machine);
+    let watchdog = Watchdog::new(options.strict);
+    show_reports(&machine, watchdog.clone());
     let trace = options.trace.as_deref().map(|path| Trace::follow(&machine, path));
     let trace = trace.transpose().map_err(trace_failed)?;
 
@@ -153,10 +158,16 @@ fn serve(
         ),
         other => own(&other),
     })?;
-    let ending = wait_for(Pid::from_raw(child.id() as i32), signals, Some(front));
+    let ending = wait_for(Pid::from_raw(child.id() as i32), signals, Some(front), || {
+        watchdog.verdict().is_some()
+    });
     kill_descendants();
     drop(supervisor);
     trace.map_or(Ok(()), Trace::finish).map_err(trace_failed)?;
+    if let Some(report) = watchdog.verdict().filter(|_| matches!(ending, Ending::Killed(_))) {
+        let status = if report.is_unmodelled { NOT_MODELLED } else { RULE_BROKEN };
+        return Err((status, format!("ended the program, which cannot go on: {}", report.message)));
+    }
     let has_error = || machine.reports().iter().any(|report| report.severity == Severity::Error);
     if options.strict && matches!(ending, Ending::Exited(0)) && has_error() {
         return Err((RULE_BROKEN, "the program has broken a hardware rule".into()));
@@ -169,9 +180,10 @@ fn say(line: std::fmt::Arguments<'_>) {
     let _ = io::stderr().write_all(format!("hcq sim: {line}\n").as_bytes());
 }
 
-fn show_reports(machine: &Machine) {
+fn show_reports(machine: &Machine, watchdog: Watchdog) {
     let shown = Mutex::new(BTreeMap::<_, Vec<String>>::new());
     machine.on_report(move |report| {
+        watchdog.hear(report);
         let mut shown = shown.lock().unwrap_or_else(PoisonError::into_inner);
         let of_rule = shown.entry((report.rule, report.severity)).or_default();
         // A warning that differs from an earlier one only in its numbers tells nothing new.

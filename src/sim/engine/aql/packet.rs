@@ -110,7 +110,9 @@ pub fn decode(dwords: &[u32; PACKET_DWORDS]) -> Decoded<Packet> {
             }
         }
         (VENDOR, format) => {
-            return Err(fields.error(format_args!("has the unmodelled vendor format {format}")));
+            return Err(
+                fields.unmodelled(format_args!("has the unmodelled vendor format {format}"))
+            );
         }
         (kind, _) => return Err(fields.error(format_args!("has the unsupported type {kind}"))),
     };

@@ -8,6 +8,7 @@ mod peer_traffic;
 mod pipe;
 mod processor;
 pub mod registers;
+mod symbols;
 mod waves;
 
 pub use processor::CommandProcessor;

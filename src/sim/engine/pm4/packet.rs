@@ -110,13 +110,13 @@ pub fn decode(dwords: &[u32]) -> Decoded<Packet<'_>> {
         opcodes::WAIT_REG_MEM64 => wait(fields("WAIT_REG_MEM64", "P20"), Width::Qword),
         opcodes::DMA_DATA => dma_data(fields("DMA_DATA", "P26")),
         opcodes::INDIRECT_BUFFER => indirect(fields("INDIRECT_BUFFER", "P22")),
-        opcode => Err(Report::error(
-            "E11",
-            match opcodes::unmodelled(opcode) {
-                Some(name) => format!("the virtual GPU does not model {name} ({opcode:#x})"),
-                None => format!("unknown PM4 opcode {opcode:#x}"),
-            },
-        )),
+        opcode => Err(match opcodes::unmodelled(opcode) {
+            Some(name) => {
+                let message = format!("the virtual GPU does not model {name} ({opcode:#x})");
+                Report::error("E11", message).unmodelled()
+            }
+            None => Report::error("E11", format!("unknown PM4 opcode {opcode:#x}")),
+        }),
     }
 }
 
@@ -177,7 +177,9 @@ fn release_mem(fields: Fields<'_>) -> Decoded<Packet<'_>> {
         1 => (Some(ReleaseData::Value(Width::Dword, fields.dwords[5].into())), 4),
         2 => (Some(ReleaseData::Value(Width::Qword, fields.qword(5))), 8),
         3 => (Some(ReleaseData::Clock), 8),
-        other => return Err(fields.error(format_args!("has the unmodelled data select {other}"))),
+        other => {
+            return Err(fields.unmodelled(format_args!("has the unmodelled data select {other}")));
+        }
     };
     let interrupt = match field(select, 26, 24) {
         0 | 3 => None,
@@ -280,7 +282,7 @@ fn dma_data(fields: Fields<'_>) -> Decoded<Packet<'_>> {
         (PATTERN, THROUGH_L2) => {
             Err(fields.error(format_args!("fills {bytes} bytes: not whole dwords")))
         }
-        (source, target) => Err(fields.error(format_args!(
+        (source, target) => Err(fields.unmodelled(format_args!(
             "has the unmodelled source and destination selects {source} and {target}"
         ))),
     }

@@ -271,6 +271,7 @@ impl Registers {
                 )
             }
         };
-        Report::error(if on_gfx12.is_some() { "N4" } else { "P3" }, message)
+        let report = Report::error(if on_gfx12.is_some() { "N4" } else { "P3" }, message);
+        Report { is_unmodelled: describe(register).is_none(), ..report }
     }
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 
 use super::peer_traffic::PeerTraffic;
 use super::registers::{RSRC1_PRIV, RSRC2_SCRATCH};
+use super::symbols;
 use crate::sim::engine::QueueError;
 use crate::sim::engine::turn::{Halt, Outcome, Turn};
 use crate::sim::hazard::{FetchedCode, Operation, Work};
@@ -76,7 +77,7 @@ impl Waves {
         if let Some(finding @ Stop { cause: Cause::Rule { rule, .. }, .. }) =
             self.interpreter.take_finding()
         {
-            turn.error(rule, finding.to_string());
+            turn.error(rule, describe(turn, &finding));
         }
         let progress = progress.map_err(|stop| halt(turn, &stop, self.privileged))?;
         if let Some(traffic) = &mut self.peer_traffic {
@@ -106,8 +107,17 @@ impl Waves {
     }
 }
 
+/// hcq's driver names its own kernels. For any other client, the name is looked up in GPU memory.
+fn describe(turn: &Turn<'_>, stop: &Stop) -> String {
+    let is_foreign = !turn.queue.monitor.has_annotator();
+    match is_foreign.then(|| symbols::kernel_at(&turn.memory, stop.kernel)).flatten() {
+        Some(name) => format!("{stop} ({:#x} is the kernel {name:?})", stop.kernel),
+        None => stop.to_string(),
+    }
+}
+
 fn halt(turn: &Turn<'_>, stop: &Stop, privileged: bool) -> Box<Halt> {
-    let report = |rule| Report::error(rule, stop.to_string());
+    let report = |rule| Report::error(rule, describe(turn, stop));
     Box::new(match stop.cause {
         Cause::PageFault { address, access, .. } => {
             let usage = usage(access);
@@ -123,7 +133,10 @@ fn halt(turn: &Turn<'_>, stop: &Stop, privileged: bool) -> Box<Halt> {
             };
             let fault = fault.unwrap_or(Fault::unmapped(address, usage)).by(requester);
             let Report { rule, message, .. } = fault.explain(turn.table);
-            Halt::Fault(fault, Some(Report::error(rule, format!("{message}; {stop}"))))
+            Halt::Fault(
+                fault,
+                Some(Report::error(rule, format!("{message}; {}", describe(turn, stop)))),
+            )
         }
         // Linux heeds the message only from a privileged wave.
         Cause::Abort { .. } if privileged => Halt::Error(QueueError::WaveAbort, report("E12")),
@@ -132,6 +145,7 @@ fn halt(turn: &Turn<'_>, stop: &Stop, privileged: bool) -> Box<Halt> {
             Halt::Error(QueueError::InvalidDispatch, report(rule))
         }
         Cause::Rule { rule, .. } => Halt::Stuck(report(rule)),
+        Cause::Refused { .. } => Halt::Stuck(report("E11").unmodelled()),
         _ => Halt::Stuck(report("E11")),
     })
 }

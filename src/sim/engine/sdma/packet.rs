@@ -101,7 +101,9 @@ pub fn frame(dwords: &[u32]) -> Decoded<Frame> {
 
 fn unknown(opcode: u32, sub_opcode: u32) -> Report {
     let (rule, name) = match opcode {
-        INDIRECT => return Report::warning("S14", "INDIRECT is untried on a user queue"),
+        INDIRECT => {
+            return Report::warning("S14", "INDIRECT is untried on a user queue").unmodelled();
+        }
         COPY => ("S2", "COPY"),
         WRITE => ("S5", "WRITE"),
         FENCE => ("S5", "FENCE"),
@@ -119,6 +121,7 @@ fn unknown(opcode: u32, sub_opcode: u32) -> Report {
         _ => return Report::error("S1", format!("unknown SDMA opcode {opcode}/{sub_opcode}")),
     };
     Report::error(rule, format!("the virtual GPU does not model {name}, sub-opcode {sub_opcode}"))
+        .unmodelled()
 }
 
 /// Decodes the dwords that [`frame`] asked for.
@@ -221,7 +224,7 @@ fn atomic(fields: Fields<'_>) -> Decoded<Packet<'_>> {
     const ADD_64: u32 = 47;
     let operation = field(fields.dword(0, OPCODES | 0x7F << 25)?, 31, 25);
     if operation != ADD_64 {
-        return Err(fields.error(format_args!("has the unmodelled operation {operation}")));
+        return Err(fields.unmodelled(format_args!("has the unmodelled operation {operation}")));
     }
     fields.dword(7, 0x1FFF)?;
     Ok(Packet::AtomicAdd { address: fields.address(1, 8)?, operand: fields.qword(3) })

@@ -51,7 +51,7 @@ fn check_product(source: &str, layout: &Layout, wave64: bool) {
 }
 
 #[test]
-fn rdna3_products_have_the_layout_of_both_wave_sizes() {
+fn f27_rdna3_products_take_their_factors_from_the_low_lanes_in_both_wave_sizes() {
     let half: fn(i32) -> u64 = |n| f16::from_f32(n as f32).raw();
     let brain: fn(i32) -> u64 = |n| bf16::from_f32(n as f32).raw();
     let single: fn(i32) -> u64 = |n| (n as f32).raw();
