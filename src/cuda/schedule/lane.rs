@@ -18,6 +18,10 @@ use crate::host::unwind::log;
 pub(super) const WINDOW: u64 = 512;
 /// A long list reports its progress this often, so that the window moves before it is empty.
 const CALLS_PER_REPORT: u64 = WINDOW / 4;
+/// A report costs the host most of what a launch does. So once this many submissions have come with
+/// no wait for the queue, only one in this many makes its own. The rest are covered by the next
+/// report, which a wait or the scheduler's thread makes if no submission does.
+pub(super) const BURST: u64 = 16;
 /// Each makes up to two stores, and a batch holds 255.
 const SIGNALS_PER_CALL: usize = 64;
 /// Issued work cannot be cancelled. This is for work that was about to finish anyway.
@@ -41,6 +45,8 @@ struct Feed {
     next: usize,
     /// The last ticket that the stream was told to report.
     reported: u64,
+    /// The submissions since the host last waited for the queue.
+    unawaited: u64,
     /// Whether the scheduler's thread will look at this queue.
     is_polled: bool,
     /// Kept between calls for its capacity.
@@ -63,16 +69,19 @@ impl Lane {
         stream: Box<dyn Issuer>,
         ring_bytes: usize,
     ) -> Arc<Self> {
-        let progress = Counter::new(scheduler, health, name, slot);
-        let feed = Feed {
-            stream,
-            backlog: VecDeque::new(),
-            next: 0,
-            reported: progress.issued(),
-            is_polled: false,
-            stores: Vec::new(),
-        };
-        Arc::new(Self { progress, capacity: ring_bytes as u64 / ENTRY_BYTES, feed: feed.into() })
+        Arc::new_cyclic(|lane| {
+            let progress = Counter::new(scheduler, health, name, slot, lane.clone());
+            let feed = Feed {
+                stream,
+                backlog: VecDeque::new(),
+                next: 0,
+                reported: progress.issued(),
+                unawaited: 0,
+                is_polled: false,
+                stores: Vec::new(),
+            };
+            Self { progress, capacity: ring_bytes as u64 / ENTRY_BYTES, feed: feed.into() }
+        })
     }
 
     pub fn name(&self) -> &str {
@@ -102,7 +111,9 @@ impl Lane {
             feed.backlog.push_back((plan, plans.peek().is_none()));
         }
         self.progress.count_submission();
-        self.issue(&mut feed, &mut woken);
+        feed.unawaited += 1;
+        let defers_report = feed.unawaited > BURST && !feed.unawaited.is_multiple_of(BURST);
+        self.issue(&mut feed, &mut woken, defers_report);
         drop((feed, issuing));
         advance(woken);
         self.progress.check()
@@ -118,8 +129,21 @@ impl Lane {
             || self.progress.check(),
             || Awaited::Idle,
         )?;
+        let ticket = self.report_for_wait();
         self.progress.check()?;
-        Ok((self.progress.address(), self.progress.issued()))
+        Ok((self.progress.address(), ticket))
+    }
+
+    /// Makes any report that a burst has deferred, and gives the last ticket that is reported.
+    pub(super) fn report_for_wait(&self) -> u64 {
+        let mut feed = lock(&self.feed);
+        feed.unawaited = 0;
+        if self.progress.failure.get().is_none()
+            && let Err(error) = self.report(&mut feed)
+        {
+            self.progress.failure.get_or_init(|| error);
+        }
+        self.progress.issued()
     }
 
     /// Cancels the work that is still on the host. Fails if the rest does not finish.
@@ -138,11 +162,11 @@ impl Lane {
     }
 
     /// Issues as much of the backlog as may be.
-    fn issue(self: &Arc<Self>, feed: &mut Feed, woken: &mut Woken) {
+    fn issue(self: &Arc<Self>, feed: &mut Feed, woken: &mut Woken, defers_report: bool) {
         if self.progress.failure.get().is_some() {
             return;
         }
-        if let Err(error) = self.issue_plans(feed, woken) {
+        if let Err(error) = self.issue_plans(feed, woken, defers_report) {
             log!(error, "a queue takes no more work: {error}");
             // If even this fails, the queue never looks idle, and what it names is leaked.
             let _ = self.report(feed);
@@ -150,26 +174,42 @@ impl Lane {
         }
     }
 
-    fn issue_plans(self: &Arc<Self>, feed: &mut Feed, woken: &mut Woken) -> Result<()> {
+    fn issue_plans(
+        self: &Arc<Self>,
+        feed: &mut Feed,
+        woken: &mut Woken,
+        defers_report: bool,
+    ) -> Result<()> {
         while let Some((plan, is_last)) = feed.backlog.pop_front() {
             let halt = self.issue_steps(feed, &plan, woken)?;
             if let Halt::Finished = halt {
                 feed.next = 0;
                 if is_last {
-                    self.report(feed)?;
+                    if !defers_report {
+                        self.report(feed)?;
+                    }
                     self.progress.end_submission();
                 }
                 continue;
             }
             self.report(feed)?;
             feed.backlog.push_front((plan, is_last));
-            if matches!(halt, Halt::UntilProgress) && !feed.is_polled {
-                feed.is_polled = true;
-                self.progress.scheduler.poll_later(self);
+            if matches!(halt, Halt::UntilProgress) {
+                self.poll_later(feed);
             }
             break;
         }
-        Ok(())
+        if defers_report && feed.reported != self.progress.issued() {
+            self.poll_later(feed);
+            return Ok(());
+        }
+        self.report(feed)
+    }
+
+    fn poll_later(self: &Arc<Self>, feed: &mut Feed) {
+        if !std::mem::replace(&mut feed.is_polled, true) {
+            self.progress.scheduler.poll_later(self);
+        }
     }
 
     fn issue_steps(
@@ -255,6 +295,6 @@ impl Lane {
 pub(super) fn advance(mut woken: Woken) {
     while let Some(lane) = woken.pop_front() {
         let _issuing = lane.progress.scheduler.gate.issuing();
-        lane.issue(&mut lock(&lane.feed), &mut woken);
+        lane.issue(&mut lock(&lane.feed), &mut woken, false);
     }
 }

@@ -4,11 +4,11 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 use super::slot::Slot;
-use super::{Health, Scheduler};
+use super::{Health, Lane, Scheduler};
 use crate::backend::Fence;
 use crate::error::{Awaited, Error, QueueState, Result};
 use crate::host::sync::lock;
@@ -22,6 +22,7 @@ pub(super) struct Counter {
     pub failure: OnceLock<Error>,
     pub name: String,
     health: Arc<dyn Health>,
+    lane: Weak<Lane>,
     /// Other streams may still wait for an earlier owner's tickets, so ours carry on from those.
     slot: Slot,
     first_ticket: u64,
@@ -43,6 +44,7 @@ impl Counter {
         health: Arc<dyn Health>,
         name: String,
         slot: Slot,
+        lane: Weak<Lane>,
     ) -> Arc<Self> {
         let first_ticket = slot.word().load(Ordering::Acquire);
         let progress = Arc::new(Self {
@@ -50,6 +52,7 @@ impl Counter {
             failure: OnceLock::new(),
             name,
             health,
+            lane,
             slot,
             first_ticket,
             issued: AtomicU64::new(first_ticket),
@@ -110,14 +113,21 @@ impl Counter {
 
     /// Waits for the work issued so far.
     pub fn drain(&self, timeout: Duration) -> Result<()> {
-        let ticket = self.issued();
+        let ticket = self.report_for_wait()?;
         let done = || self.reached() >= ticket || self.health.fault().is_some();
         self.scheduler.wait(timeout, done, || self.health.poll(), || Awaited::Idle)
     }
 
     pub fn wait_for(&self, count: u64, timeout: Duration, awaited: Awaited) -> Result<()> {
+        self.report_for_wait()?;
         let check = || self.health.poll().and_then(|()| self.check());
         self.scheduler.wait(timeout, || self.completed() >= count, check, || awaited)
+    }
+
+    /// Gives the ticket that the word will reach without another submission.
+    fn report_for_wait(&self) -> Result<u64> {
+        self.scheduler.fork_guard.check()?;
+        Ok(self.lane.upgrade().map_or_else(|| self.issued(), |lane| lane.report_for_wait()))
     }
 
     pub fn state_if_busy(&self) -> Option<QueueState> {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use proptest::prelude::*;
 
 use super::fake::{Machine, REFUSED};
-use super::lane::WINDOW;
+use super::lane::{BURST, WINDOW};
 use super::{Cell, Lane};
 use crate::backend::recording::Fill;
 use crate::cuda::plan::{Plan, Point, Step, Work};
@@ -163,6 +163,23 @@ fn a_long_list_goes_in_a_window_at_a_time() {
     assert!((WINDOW..WINDOW + 3).contains(&(machine.pending() as u64)));
     finish(&machine, &[lane]);
     assert_eq!((machine.finished(), count.load()), (Vec::from_iter(0..length), 1000));
+}
+
+#[test]
+fn the_end_of_a_burst_is_reported_by_a_wait_or_by_itself() {
+    for waits in [true, false] {
+        let machine = Machine::new();
+        let (lane, count) = (machine.lane(), 3 * BURST + 5);
+        (0..count).for_each(|label| submit(&lane, [work(label as u32)]));
+        if waits {
+            assert!(lane.fence().wait(count, Duration::ZERO).is_err());
+            machine.run();
+            assert_eq!(lane.fence().completed(), count);
+        } else {
+            finish(&machine, &[lane]);
+        }
+        assert_eq!(machine.finished(), Vec::from_iter(0..count as u32));
+    }
 }
 
 #[test]
