@@ -75,6 +75,7 @@ pub mod profile;
 pub mod sim;
 mod staging;
 
+pub use amd::decline_sigbus_handler;
 pub use api::args::{Arg, Args, AsArg, Packed};
 pub use api::buffer::Buffer;
 pub use api::device::{Device, Route};
@@ -91,7 +92,7 @@ pub use api::timeline::Timeline;
 pub use api::timestamp::Timestamp;
 pub use backend::Listing;
 pub use backend::grid::Grid;
-pub use backend::recording::Parameter;
+pub use backend::recording::{Number, Parameter};
 /// Its traits say which types a [`Buffer`] can hold, and an [`Arg`] can be.
 pub use bytemuck;
 pub use error::{

@@ -32,3 +32,4 @@ mod signal;
 
 pub use discovery::visibility::Visibility;
 pub use driver::Driver;
+pub use gpu::doorbells::decline_sigbus_handler;

@@ -5,6 +5,7 @@ use std::fmt;
 use std::fs::File;
 use std::ops::{Bound, Range, RangeBounds};
 use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
@@ -50,6 +51,7 @@ pub(crate) struct Backing {
     pub allocation: Arc<dyn Allocation>,
     pub memory: Memory,
     pub origin: Origin,
+    bypasses_cache: AtomicBool,
     /// The indices of the other devices that reach it.
     peers: Mutex<Vec<usize>>,
     /// By the offset and the length of the slice that each names.
@@ -93,6 +95,7 @@ impl Drop for Backing {
     fn drop(&mut self) {
         match self.origin {
             _ if !self.device.0.fork_guard.is_same_process() => {}
+            Origin::Cache(_) if *self.bypasses_cache.get_mut() => {}
             // A failed transfer keeps a second reference, since its engine may still write there.
             // Such memory must not be reused.
             Origin::Cache(size) if Arc::strong_count(&self.allocation) == 1 => {
@@ -114,12 +117,20 @@ impl Buffer {
         memory: Memory,
         origin: Origin,
     ) -> Self {
-        let (peers, labels) = Default::default();
+        let (bypasses_cache, peers, labels) = Default::default();
         Self {
             address: allocation.address() + range.start as u64,
             offset: range.start,
             len: range.len(),
-            backing: Arc::new(Backing { allocation, memory, origin, peers, labels, device }),
+            backing: Arc::new(Backing {
+                allocation,
+                memory,
+                origin,
+                bypasses_cache,
+                peers,
+                labels,
+                device,
+            }),
         }
     }
 
@@ -156,6 +167,14 @@ impl Buffer {
         // SAFETY: the buffer lies within its allocation.
         let start = unsafe { self.backing.allocation.host().ok()??.add(self.offset) };
         Some(NonNull::slice_from_raw_parts(start, self.len))
+    }
+
+    /// Sends its memory back to the driver when it is dropped, and not to the device's cache.
+    ///
+    /// Call this before you lend the address to another CUDA library. hcq cannot see that library's
+    /// unfinished work, and would give the memory to the next buffer at once. CUDA's own free waits.
+    pub fn bypass_cache(&self) {
+        self.backing.bypasses_cache.store(true, Ordering::Relaxed);
     }
 
     /// Whether it came from [`Device::import_read_only`].

@@ -216,4 +216,18 @@ pub struct Parameter {
     pub label: String,
     /// Whether it is known to be a pointer. CUDA does not tell.
     pub is_pointer: bool,
+    /// The kind of number that it is, if the code object tells. Only OpenCL C's name the type.
+    pub number: Option<Number>,
+}
+
+/// A kind of scalar. With a [`Parameter`]'s size, it gives the type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Number {
+    /// An integer in two's complement.
+    Signed,
+    /// An integer that is never negative.
+    Unsigned,
+    /// An IEEE binary floating-point number.
+    Float,
 }

@@ -231,6 +231,7 @@ unsafe fn signature(
             size,
             label: format!("b{}", size * 8),
             is_pointer: false,
+            number: None,
         });
     }
     Ok(Signature {

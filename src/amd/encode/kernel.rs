@@ -11,7 +11,7 @@ use crate::amd::packets::halves;
 use crate::amd::printf::Services;
 use crate::backend::Allocation;
 use crate::backend::grid::Grid;
-use crate::backend::recording::{Function, Parameter, Signature};
+use crate::backend::recording::{Function, Number, Parameter, Signature};
 use crate::backend::switches::Switches;
 use crate::code_object::lines::Lines;
 use crate::code_object::loader::Properties;
@@ -229,5 +229,25 @@ fn parameter(arg: &ArgInfo) -> Parameter {
         size: arg.bytes as usize,
         label,
         is_pointer: arg.kind == ArgKind::Buffer,
+        number: arg.type_name.as_deref().and_then(|name| number(name, arg.bytes)),
     }
+}
+
+/// The metadata has a typedef's own name, so only the names whose meaning is settled can be read.
+fn number(type_name: &str, bytes: u32) -> Option<Number> {
+    let (number, size) = match type_name {
+        "char" | "int8_t" | "i8" => (Number::Signed, 1),
+        "short" | "int16_t" | "i16" => (Number::Signed, 2),
+        "int" | "int32_t" | "i32" => (Number::Signed, 4),
+        "long" | "int64_t" | "i64" => (Number::Signed, 8),
+        "uchar" | "uint8_t" | "u8" => (Number::Unsigned, 1),
+        "ushort" | "uint16_t" | "u16" => (Number::Unsigned, 2),
+        "uint" | "uint32_t" | "u32" => (Number::Unsigned, 4),
+        "ulong" | "uint64_t" | "u64" => (Number::Unsigned, 8),
+        "half" => (Number::Float, 2),
+        "float" | "f32" => (Number::Float, 4),
+        "double" | "f64" => (Number::Float, 8),
+        _ => return None,
+    };
+    (size == bytes).then_some(number)
 }

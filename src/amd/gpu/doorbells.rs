@@ -12,7 +12,7 @@ use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, raise, si
 
 use crate::amd::kfd::Kfd;
 use crate::amd::memory::address_range::{AddressRange, PAGE};
-use crate::error::Result;
+use crate::error::{Result, refuse};
 
 /// A process has two pages of 64-bit doorbells on each GPU (Q13).
 const BYTES: usize = 0x2000;
@@ -20,7 +20,19 @@ const BYTES: usize = 0x2000;
 /// Where the doorbell pages of each open GPU start, or 0. These are atomics because a signal handler
 /// may take no lock.
 static GUARDED: [AtomicUsize; 256] = [const { AtomicUsize::new(0) }; _];
+/// `None` within means that no handler was installed, and none will be.
 static EARLIER_ACTION: OnceLock<Option<SigAction>> = OnceLock::new();
+
+/// Keeps hcq from installing its SIGBUS handler, for a program that must own every signal.
+///
+/// The first AMD queue installs that handler, so call this before opening a device. Without it, a
+/// submission just after Linux has reset the GPU raises SIGBUS instead of giving an error.
+pub fn decline_sigbus_handler() -> Result<()> {
+    if EARLIER_ACTION.get_or_init(|| None).is_some() {
+        refuse!("the SIGBUS handler is already installed; decline it before opening a device");
+    }
+    Ok(())
+}
 
 pub struct Doorbells {
     pages: AddressRange,

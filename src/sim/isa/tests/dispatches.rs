@@ -215,7 +215,7 @@ fn a_page_fault_names_its_place() {
     assert_eq!(
         stop.to_string(),
         "page fault (NotPresent) on Write of 0x14010, in the kernel at 0x1000, \
-         pc 0x1008 (global_store_b32), work-group [3, 4, 5], wave 1, lane 36"
+         pc 0x1008 (global_store_b32) at offset +0x8, work-group [3, 4, 5], wave 1, lane 36"
     );
 }
 

@@ -59,7 +59,8 @@ fn a_finding_names_its_place_once_and_the_kernel_runs_on() {
     assert_eq!(
         finding(&mut interpreter, &pages, &checked(9, 64)).unwrap(),
         "W1: v2 is read before vmcnt(0) waits for the global_load_b32 at pc 0x1004, \
-         in the kernel at 0x1000, pc 0x100c (global_store_b32), work-group [0, 0, 0], wave 0"
+         in the kernel at 0x1000, pc 0x100c (global_store_b32) at offset +0xc, \
+         work-group [0, 0, 0], wave 0"
     );
     assert_eq!(interpreter.take_finding(), None);
     assert_eq!(pages.read(DATA, 2), [7, 7]);

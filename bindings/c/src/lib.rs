@@ -1,0 +1,16 @@
+//! hcq for C and C++. include/hcq.h is generated from these files, and opens with the rules that
+//! every function here follows.
+
+#![allow(non_camel_case_types, reason = "these are the names that C sees")]
+#![allow(clippy::missing_safety_doc, reason = "the top of hcq.h has the one contract of them all")]
+
+mod buffer;
+mod checkpoint;
+mod device;
+mod handle;
+mod kernel;
+mod list;
+mod pointer;
+mod queue;
+mod signal;
+mod status;
