@@ -67,6 +67,7 @@ opencl -mwavefrontsize64 src/kernels.cl -o wave64.hsaco
 opencl src/lds.cl -o lds.hsaco
 opencl -mwavefrontsize64 src/lds.cl -o lds-wave64.hsaco
 opencl src/endless.cl -o endless.hsaco
+opencl src/numbers.cl -o numbers.hsaco
 assemble src/bare.s -o bare.o
 
 chmod a-x ./*.*

@@ -75,7 +75,7 @@ fn f28_opencl_and_buffered_hip_kernels_print() {
         for value in [6, 7] {
             launch(&rig, &greet, Grid::linear(1, 2), (value,)).unwrap();
             let first =
-                |item| format!("item: {item} 200 {:.2} -1099511627776\n", value as f32 / 4.0);
+                |item| format!("items: {item} 200 {:.2} -1099511627776\n", value as f32 / 4.0);
             let second = format!("1,-2,{value}|a,b,c,ff|0.5,{value}.0|-1,{value}\n");
             let expected = first(0) + &first(1) + &second + &second;
             assert_eq!(sorted_lines(&text(&rig)), sorted_lines(&expected));

@@ -26,6 +26,8 @@ fn the_cache_is_bounded_counts_as_available_and_can_be_emptied() {
     assert_eq!(live() - before, 8, "a large buffer goes straight back");
     rig.gpu.trim();
     assert_eq!(live(), before);
+    rig.gpu.alloc(8 << 20, Memory::Device).unwrap().slice(1..).unwrap().bypass_cache();
+    assert_eq!(live(), before, "so does one that another library may still be using");
 }
 
 #[test]

@@ -1,5 +1,10 @@
-"""Small tinygrad programs on the GPUs that KFD shows, each checked against numpy."""
+"""Small tinygrad programs, each checked against numpy.
 
+DEV chooses tinygrad's own AMD driver, which must be given the virtual GPU, or hcq's backend.
+"""
+
+import importlib
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -20,7 +25,7 @@ def normal(*shape: int) -> Array:
 
 
 def expect(found: Tensor, expected: Array, tolerance: float = 1e-4) -> None:
-    assert "AMD" in str(found.device), found.device
+    assert Device.DEFAULT in str(found.device), found.device
     np.testing.assert_allclose(found.numpy(), expected, rtol=tolerance, atol=tolerance)
 
 
@@ -51,8 +56,8 @@ def matrix_products_with_wmma() -> None:
     a, b = normal(128, 64).astype(np.float16), normal(64, 96).astype(np.float16)
     x, y = Tensor(a).realize(), Tensor(b).realize()
     kernel = x.matmul(y, dtype=dtypes.float).schedule_linear().src[-1].src[0]
-    program = to_program(kernel, Device["AMD"].renderer)
-    assert any("llvm.amdgcn.wmma" in str(part.arg) for part in program.src), "no WMMA was chosen"
+    program = to_program(kernel, Device.default.renderer)
+    assert any(re.search(r"amdgcn\.wmma|mma\.sync", str(part.arg)) for part in program.src), "no WMMA"
     expect(x.matmul(y, dtype=dtypes.float), a.astype(np.float32) @ b.astype(np.float32), 1e-3)
 
 
@@ -76,10 +81,10 @@ def jit() -> None:
 
 def two_devices() -> None:
     a, b = normal(32, 48), normal(48, 16)
-    expect((Tensor(a, device="AMD") + 1).to("AMD:1") * 2, (a + 1) * 2)
-    both = ("AMD", "AMD:1")
+    both = first, second = Device.DEFAULT, f"{Device.DEFAULT}:1"
+    expect((Tensor(a, device=first) + 1).to(second) * 2, (a + 1) * 2)
     product = Tensor(a).shard(both, axis=1) @ Tensor(b).shard(both, axis=0)
-    expect(product.to("AMD"), a @ b)
+    expect(product.to(first), a @ b)
 
 
 def training() -> None:
@@ -112,10 +117,24 @@ CHECKS: list[Callable[[], None]] = [
     training,
 ]
 
-if __name__ == "__main__":
-    assert Device["AMD"].iface.props["hcq_virtual"] == 1
+
+def main() -> None:
+    is_hcq = Device.DEFAULT == "HCQ"
+    if is_hcq:
+        importlib.import_module("hcq.tinygrad")
+    else:
+        assert Device["AMD"].iface.props["hcq_virtual"] == 1
     for check in CHECKS:
+        if check is two_devices and is_hcq and Device.default.count() < 2:
+            print(f"skip  {check.__name__}: there is one GPU")
+            continue
         began = time.monotonic()
         check()
         print(f"pass  {check.__name__} ({time.monotonic() - began:.1f} s)")
         sys.stdout.flush()
+    if is_hcq:
+        assert Device.default.gpu.reports() == []
+
+
+if __name__ == "__main__":
+    main()

@@ -4,13 +4,18 @@
 #![allow(non_camel_case_types, reason = "these are the names that C sees")]
 #![allow(clippy::missing_safety_doc, reason = "the top of hcq.h has the one contract of them all")]
 
-mod buffer;
-mod checkpoint;
-mod device;
+// The header follows this order.
+mod status;
+
 mod handle;
+mod pointer;
+
+mod device;
+
+mod buffer;
 mod kernel;
 mod list;
-mod pointer;
 mod queue;
 mod signal;
-mod status;
+
+mod checkpoint;

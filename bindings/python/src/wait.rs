@@ -72,7 +72,7 @@ impl Ticket {
     }
 
     fn __await__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
-        this.call_method0("reached")?.call_method0("__await__")
+        this.py().import("hcq._awaiting")?.call_method1("reach", (this,))?.call_method0("__await__")
     }
 }
 

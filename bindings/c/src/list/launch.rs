@@ -40,7 +40,7 @@ pub struct hcq_launch {
     independent: bool,
     args: *const hcq_arg,
     arg_count: usize,
-    /// Laid out as hcq_kernel_info says. Give the buffers that it points to to hcq_list_keep_alive().
+    /// Laid out as hcq_kernel_info says. The buffers that it names need hcq_list_keep_alive().
     packed: *const c_void,
     packed_bytes: usize,
 }

@@ -17,8 +17,8 @@ use crate::status::{Result, invalid};
 pub struct hcq_patch {
     size: usize,
     slot: hcq_slot,
-    /// A launch gets this grid, if it is not null. Otherwise it gets `data` as its packed block, if
-    /// that is not null. Otherwise its argument `arg_index`, counted from 0, becomes `arg`.
+    /// For a launch, set one of three: `grid`; `data`, as its whole packed block; or `arg`, as its
+    /// argument `arg_index`, counted from 0.
     grid: *const hcq_grid,
     arg_index: usize,
     arg: hcq_arg,
