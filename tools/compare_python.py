@@ -48,7 +48,9 @@ def contest(
     return {name: statistics.median(all_turns[1:]) for name, all_turns in times.items()}
 
 
-def show(work: str, figures: dict[str, float], unit: str, convert: Callable[[float], float]) -> None:
+def show(
+    work: str, figures: dict[str, float], unit: str, convert: Callable[[float], float]
+) -> None:
     cells = [f"{name} {convert(seconds):.3g}" for name, seconds in figures.items()]
     print(f"| {work}, {unit} | {', '.join(cells)} |", flush=True)
 
@@ -154,7 +156,10 @@ def with_tinygrad() -> None:
         assert all(step(x).numpy()[0] == 200 for _ in range(5))
         return lambda: step(x)
 
-    for label, work, turns in [("copy 256 MiB", upload, 15), ("a JIT of 200 kernels", replay, 2000)]:
+    for label, work, turns in [
+        ("copy 256 MiB", upload, 15),
+        ("a JIT of 200 kernels", replay, 2000),
+    ]:
         figures = contest({name: awaited(it, work) for name, it in devices.items()}, turns)
         show(f"tinygrad: {label}", figures, "ms", lambda seconds: seconds * 1e3)
 

@@ -57,7 +57,9 @@ def matrix_products_with_wmma() -> None:
     x, y = Tensor(a).realize(), Tensor(b).realize()
     kernel = x.matmul(y, dtype=dtypes.float).schedule_linear().src[-1].src[0]
     program = to_program(kernel, Device.default.renderer)
-    assert any(re.search(r"amdgcn\.wmma|mma\.sync", str(part.arg)) for part in program.src), "no WMMA"
+    assert any(re.search(r"amdgcn\.wmma|mma\.sync", str(part.arg)) for part in program.src), (
+        "no WMMA"
+    )
     expect(x.matmul(y, dtype=dtypes.float), a.astype(np.float32) @ b.astype(np.float32), 1e-3)
 
 

@@ -5,12 +5,11 @@ pip install triton==3.9.0; python triton_softmax.py [DEVICE]
 
 import sys
 
+import hcq
 import numpy as np
 import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
-
-import hcq
 
 ROWS, COLUMNS = 16, 200
 

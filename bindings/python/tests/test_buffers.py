@@ -1,8 +1,7 @@
+import hcq
 import ml_dtypes
 import numpy as np
 import pytest
-
-import hcq
 
 RECORD = np.dtype([("place", "f4", 3), ("id", "u2")])
 

@@ -1,8 +1,7 @@
+import hcq
 import numpy as np
 import pytest
 import safetensors
-
-import hcq
 
 CASES = ["every-dtype", "empty-and-scalar", "misaligned"]
 
@@ -15,7 +14,10 @@ def cases(root):
 @pytest.mark.parametrize("case", [*CASES, "rare-dtypes"])
 def test_each_tensor_has_the_bytes_that_safetensors_reads(gpu, cases, case):
     (file,) = (cases / case).glob("*.safetensors")
-    expected, tensors = dict(safetensors.deserialize(file.read_bytes())), hcq.load_checkpoint(file, gpu)
+    expected, tensors = (
+        dict(safetensors.deserialize(file.read_bytes())),
+        hcq.load_checkpoint(file, gpu),
+    )
     assert tensors.keys() == expected.keys()
     for name, tensor in tensors.items():
         assert tensor.view("uint8").numpy().tobytes() == expected[name]["data"], name
@@ -46,5 +48,7 @@ def test_torch_gets_what_safetensors_gives_it(cuda, torch, cases, case):
     for name, wanted in expected.items():
         found = torch.from_dlpack(tensors[name])
         assert (found.dtype, found.shape, found.is_cuda) == (wanted.dtype, wanted.shape, True), name
-        as_bytes = [it.reshape(-1).view(torch.uint8).tolist() for it in (found, wanted) if it.numel()]
+        as_bytes = [
+            it.reshape(-1).view(torch.uint8).tolist() for it in (found, wanted) if it.numel()
+        ]
         assert as_bytes[:1] == as_bytes[1:], name

@@ -3,16 +3,15 @@ import threading
 import time
 import weakref
 
+import hcq
 import numpy as np
 import pytest
 
-import hcq
-
-NUMPY_DTYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()
-NUMPY_DTYPES += "float16 float32 float64 complex64 complex128".split()
-TORCH_DTYPES = "bfloat16 complex32 float8_e4m3fn float8_e4m3fnuz float8_e5m2".split()
-TORCH_DTYPES += "float8_e5m2fnuz float8_e8m0fnu float4_e2m1fn_x2".split()
-OTHER_DTYPES = "float8_e3m4 float8_e4m3 float6_e2m3fn float6_e3m2fn float4_e2m1fn".split()
+NUMPY_DTYPES = ["bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
+NUMPY_DTYPES += ["float16", "float32", "float64", "complex64", "complex128"]
+TORCH_DTYPES = ["bfloat16", "complex32", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2"]
+TORCH_DTYPES += ["float8_e5m2fnuz", "float8_e8m0fnu", "float4_e2m1fn_x2"]
+OTHER_DTYPES = ["float8_e3m4", "float8_e4m3", "float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn"]
 # Tens of milliseconds of a real GPU's time.
 LONG = 10_000_000
 
@@ -43,7 +42,11 @@ def test_dtypes_that_numpy_lacks_cross_too(amd, dtype):
 
 
 def test_an_export_waits_for_the_queues(gpu, queue):
-    buffer, gate, fill = gpu.upload(np.zeros(4, np.uint32), host=True), gpu.signal(), gpu.compute_list()
+    buffer, gate, fill = (
+        gpu.upload(np.zeros(4, np.uint32), host=True),
+        gpu.signal(),
+        gpu.compute_list(),
+    )
     fill.fill(buffer, 7)
     queue.submit(fill, waits=[gate.at(1)])
     threading.Timer(0.05, gate.set, [1]).start()
@@ -100,7 +103,11 @@ def test_torch_shares_device_memory_both_ways(cuda, torch, dtype):
     assert (str(buffer.dtype), buffer.shape) == (dtype, tensor.shape)
     assert buffer.view("uint8", (2, 32)).numpy().tolist() == data.tolist()
     back = torch.from_dlpack(buffer)
-    assert (back.dtype, back.shape, back.data_ptr()) == (tensor.dtype, tensor.shape, data.data_ptr())
+    assert (back.dtype, back.shape, back.data_ptr()) == (
+        tensor.dtype,
+        tensor.shape,
+        data.data_ptr(),
+    )
 
 
 def test_torchs_stream_waits_for_a_queue(cuda, torch, suite, queue):

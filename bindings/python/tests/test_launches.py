@@ -1,10 +1,9 @@
 import ctypes
 import struct
 
+import hcq
 import numpy as np
 import pytest
-
-import hcq
 
 
 def words(gpu, *values):

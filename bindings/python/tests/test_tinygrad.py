@@ -5,11 +5,10 @@ import pytest
 
 pytest.importorskip("tinygrad")
 
+import hcq.tinygrad  # noqa: F401 (it adds the device)
 from tinygrad import Context, Device, Tensor, TinyJit, Variable
 from tinygrad.engine.realize import graph_cache
 from tinygrad.uop.ops import Ops
-
-import hcq.tinygrad  # noqa: F401 (it adds the device)
 
 
 @pytest.fixture(autouse=True)
@@ -63,7 +62,9 @@ def test_a_graph_copies_between_devices(backend):
         pytest.skip("needs two GPUs")
     step = TinyJit(lambda x: ((x.to("HCQ:1") + 1).to("HCQ") * x).realize())
     for value in range(5):
-        assert set(step(Tensor(np.full(100, value, np.int32)).realize()).numpy()) == {value**2 + value}
+        assert set(step(Tensor(np.full(100, value, np.int32)).realize()).numpy()) == {
+            value**2 + value
+        }
     assert graphed(step).count(Ops.COPY) == 2
 
 

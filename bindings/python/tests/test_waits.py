@@ -4,10 +4,9 @@ import os
 import signal
 import threading
 
+import hcq
 import numpy as np
 import pytest
-
-import hcq
 
 
 def later(call, *arguments):

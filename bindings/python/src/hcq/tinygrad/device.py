@@ -136,8 +136,11 @@ class HCQProgram(Program):
         **_: object,
     ) -> float | None:
         values = [self.pack(index, value) for index, value in enumerate(vals, len(buffers))]
-        args = (self.kernel, global_size, local_size or 1, *buffers, *values)
+
+        def launch() -> None:
+            self.dev.queue.launch(self.kernel, global_size, local_size or 1, *buffers, *values)
+
         if wait:
-            return self.dev.time(lambda: self.dev.queue.launch(*args))
-        self.dev.queue.launch(*args)
+            return self.dev.time(launch)
+        launch()
         return None
