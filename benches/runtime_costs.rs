@@ -30,12 +30,22 @@ fn main() -> Result<()> {
         let time = median(21, || each(1000, || gpu.alloc(len, Memory::Device).map(drop)))?;
         println!("allocate and drop {len} bytes: {time:.0?}");
     }
-    for (depth, patches) in [(1, true), (5, true), (64, true), (64, false)] {
+    // An AMD queue keeps at most 256 MiB of a list's versions in flight. Past that a submission waits
+    // for the GPU, which is not the cost that this measures.
+    let (few, length_for_many) =
+        if gpu.info().vendor == Vendor::Amd { (4, 5_000) } else { (5, 100_000) };
+    let cases = [
+        (1, 100_000, true),
+        (few, 100_000, true),
+        (64, length_for_many, true),
+        (64, 100_000, false),
+    ];
+    for (depth, length, patches) in cases {
         let [short, long] =
-            [100, 100_000].map(|launches| resubmit(&gpu, &kernel, launches, depth, patches));
+            [100, length].map(|launches| resubmit(&gpu, &kernel, launches, depth, patches));
         let work = if patches { "swap a buffer and submit" } else { "submit unchanged" };
         println!(
-            "{work}, {depth} in flight: {:.1?} in 100 launches, {:.1?} in 100,000",
+            "{work}, {depth} in flight: {:.1?} in 100 launches, {:.1?} in {length}",
             short?, long?
         );
     }

@@ -19,11 +19,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import triton
+import triton.language as tl
 from compare_load import KEEP_BUFFER, PAUSE_S, by_instanttensor, by_safetensors
 
-hcq, torch, cupy, triton, tl = (
-    importlib.import_module(name) for name in ["hcq", "torch", "cupy", "triton", "triton.language"]
-)
+hcq, torch, cupy = map(importlib.import_module, ["hcq", "torch", "cupy"])
 
 PTX = Path(__file__).resolve().parent.parent / "kernels/suite.ptx"
 MIB = 1 << 20
@@ -59,7 +59,7 @@ def microseconds(seconds: float) -> float:
     return seconds * 1e6
 
 
-def add_one_in_triton(out: Any, x: Any) -> None:
+def add_one_in_triton(out: tl.tensor, x: tl.tensor) -> None:
     index = tl.arange(0, 64)
     tl.store(out + index, tl.load(x + index) + 1)
 
@@ -132,7 +132,7 @@ def checkpoint(gpu: Any, folder: Path) -> None:
 
 def with_tinygrad() -> None:
     # Its NV backend, which it would try first, changes the card's clocks.
-    os.environ["DEV"] = "CUDA;CUDA+HCQ"
+    os.environ.update(DEV="CUDA;CUDA+HCQ", PARALLEL="0")
     tinygrad = importlib.import_module("tinygrad")
     importlib.import_module("hcq.tinygrad")
     Tensor, devices = tinygrad.Tensor, {"hcq": "HCQ", "its CUDA backend": "CUDA"}
@@ -146,6 +146,10 @@ def with_tinygrad() -> None:
         assert np.array_equal(Tensor(data, device=device).numpy(), data)
         return lambda: Tensor(data, device=device).realize()
 
+    def copy(device: str) -> Work:
+        buffer = Tensor(data, device=device).realize().uop.buffer
+        return lambda: buffer.allocator._copyin(buffer._buf, data.data)
+
     def replay(device: str) -> Work:
         def chain(x: Any) -> Any:
             for _ in range(200):
@@ -157,7 +161,8 @@ def with_tinygrad() -> None:
         return lambda: step(x)
 
     for label, work, turns in [
-        ("copy 256 MiB", upload, 15),
+        ("a tensor of 256 MiB", upload, 15),
+        ("its copy alone", copy, 15),
         ("a JIT of 200 kernels", replay, 2000),
     ]:
         figures = contest({name: awaited(it, work) for name, it in devices.items()}, turns)

@@ -5,10 +5,14 @@ use hcq::{Arg, Grid, Number, Parameter};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyFloat, PyInt, PyTuple};
+use smallvec::SmallVec;
 
 use crate::array::HostBytes;
 use crate::buffer::Buffer;
 use crate::error::{Result, invalid};
+
+/// A launch with no more arguments than this allocates nothing for them.
+const USUAL_ARGS: usize = 8;
 
 pub fn grid(groups: &Bound<'_, PyAny>, group_size: &Bound<'_, PyAny>, lds: u32) -> Result<Grid> {
     Ok(Grid::new(axes(groups)?, axes(group_size)?).with_dynamic_lds(lds))
@@ -84,11 +88,11 @@ pub fn with_args<T>(
     if kernel.parameters().is_some_and(|parameters| parameters.len() != given.len()) {
         return use_them(&vec![Arg::Bytes(&[]); given.len()]);
     }
-    let mut values = Vec::with_capacity(given.len());
+    let mut values = SmallVec::<[_; USUAL_ARGS]>::new();
     for (index, value) in given.iter_borrowed().enumerate() {
         values.push(Value::parse(kernel, index, value)?);
     }
-    use_them(&values.iter().map(Value::as_arg).collect::<Vec<_>>())
+    use_them(&values.iter().map(Value::as_arg).collect::<SmallVec<[_; USUAL_ARGS]>>())
 }
 
 type Parsed = std::result::Result<Value<'static>, String>;

@@ -1,6 +1,7 @@
 //! A queue: the submissions that are still on the host, and the stream that they go to.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -34,6 +35,8 @@ pub(in crate::cuda) struct Lane {
     pub(super) progress: Arc<Counter>,
     /// The most unfinished submissions.
     capacity: u64,
+    /// The count of submissions when the scheduler's thread last looked.
+    submitted_at_poll: AtomicU64,
     feed: Mutex<Feed>,
 }
 
@@ -80,7 +83,8 @@ impl Lane {
                 is_polled: false,
                 stores: Vec::new(),
             };
-            Self { progress, capacity: ring_bytes as u64 / ENTRY_BYTES, feed: feed.into() }
+            let capacity = ring_bytes as u64 / ENTRY_BYTES;
+            Self { progress, capacity, submitted_at_poll: 0.into(), feed: feed.into() }
         })
     }
 
@@ -157,6 +161,11 @@ impl Lane {
     }
 
     pub(super) fn poll(self: Arc<Self>) {
+        // While submissions keep coming they issue the work, and must not find the lock taken.
+        let submitted = self.progress.submitted();
+        if self.submitted_at_poll.swap(submitted, Ordering::Relaxed) != submitted {
+            return self.progress.scheduler.poll_later(&self);
+        }
         lock(&self.feed).is_polled = false;
         advance([self].into());
     }

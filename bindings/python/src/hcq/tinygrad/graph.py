@@ -82,6 +82,15 @@ class HCQGraph(MultiGraphRunner):
         elif position in ast.arg.globals:
             batch.commands.patch_arg(slot, ast.arg.globals.index(position), memory[position])
 
+    def patch_variables(self, var_vals: dict[str, int]) -> None:
+        for index, variable, value in self.updated_vars(var_vals):
+            batch, slot, _ = self.recorded[index]
+            position = len(self.calls[index][1].arg.globals) + variable
+            batch.commands.patch_arg(slot, position, self.runtimes[index].pack(position, value))
+        for index, groups, size in self.updated_launch_dims(var_vals):
+            batch, slot, _ = self.recorded[index]
+            batch.commands.patch_grid(slot, groups, size)
+
     def submit(self) -> None:
         for batch in self.batches:
             batch.device.submit(batch.commands, batch.source)
@@ -91,13 +100,8 @@ class HCQGraph(MultiGraphRunner):
     ) -> float | None:
         for index, position, given in self.inputs:
             self.patch_input(index, position, input_uops[given].buffer)
-        for index, variable, value in self.updated_vars(var_vals):
-            batch, slot, _ = self.recorded[index]
-            position = len(self.calls[index][1].arg.globals) + variable
-            batch.commands.patch_arg(slot, position, self.runtimes[index].pack(position, value))
-        for index, groups, size in self.updated_launch_dims(var_vals):
-            batch, slot, _ = self.recorded[index]
-            batch.commands.patch_grid(slot, groups, size)
+        if var_vals:
+            self.patch_variables(var_vals)
         if wait:
             return float(self.batches[-1].device.time(self.submit))
         self.submit()
