@@ -4,7 +4,7 @@
 //! mounts keep working.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read, Seek};
+use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -61,7 +61,8 @@ impl<'a> Destination<'a> {
         if self.is_stream() {
             return Ok(());
         }
-        let len = written.rewind().and_then(|()| written.metadata()).map(|found| found.len());
+        io::Seek::rewind(&mut written).map_err(|error| self.failure(&error))?;
+        let len = written.metadata().map(|found| found.len());
         self.replace(&mut written, len.map_err(|error| self.failure(&error))?)
     }
 
