@@ -67,7 +67,8 @@ check_python() {
   LLVM_PATH=$(clang-19 -print-file-name=libLLVM.so.19.1)
   export LLVM_PATH XDG_CACHE_HOME=$outside/cache TRITON_CACHE_DIR=$outside/cache
   cd "$outside"
-  "$venv/bin/python" -m mypy.stubtest hcq._native --ignore-disjoint-bases
+  # PyO3 adds an __all__ by itself. The one that counts is in __init__.py.
+  "$venv/bin/python" -m mypy.stubtest hcq._native --ignore-disjoint-bases --allowlist <(echo hcq._native.__all__)
   for chip in gfx1100 gfx1201; do
     HCQ_SIM=chip=$chip,check-lds "$venv/bin/pytest" -q -p no:cacheprovider "$checkout/bindings/python/tests"
   done
