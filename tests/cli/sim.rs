@@ -48,6 +48,7 @@ fn main() {
         kfd_serves_threads_and_not_heirs,
         a_sleeper_blocks_nobody_and_wakes_for_a_signal,
         kernels_reach_the_programs_own_pages,
+        rocm_is_told_to_use_gtt_unless_the_user_has_chosen,
         a_panicking_observer_fails_no_call,
         broken_rules_are_reported,
         a_race_is_reported_and_shuffling_shows_it,
@@ -281,6 +282,14 @@ fn a_sleeper_blocks_nobody_and_wakes_for_a_signal() {
 
 fn kernels_reach_the_programs_own_pages() {
     guests("own_pages").clean();
+}
+
+fn rocm_is_told_to_use_gtt_unless_the_user_has_chosen() {
+    const SETTING: &str = "HSA_USERPTR_FOR_PAGED_MEM";
+    let [mut unset, mut chosen] = [(); 2].map(|()| command("", &["printenv", SETTING]));
+    unset.env_remove(SETTING);
+    chosen.env(SETTING, "1");
+    assert_eq!([unset, chosen].map(|it| Run::of(&mut watched(it)).out), ["0\n", "1\n"]);
 }
 
 fn a_panicking_observer_fails_no_call() {

@@ -1,8 +1,10 @@
-// HIP programs that cannot finish. Usage: endings assert | texture
+// HIP programs that are judged by what they say and how they end. Usage: endings print | assert | texture
 #include <hip/hip_runtime.h>
 
 #include <cassert>
 #include <cstring>
+
+__global__ void print() { printf("item %u\n", blockIdx.x * blockDim.x + threadIdx.x); }
 
 __global__ void check(int limit) { assert(threadIdx.x < limit); }
 
@@ -28,7 +30,9 @@ static void sample_a_texture() {
 }
 
 int main(int, char **words) {
-  if (strcmp(words[1], "assert") == 0) {
+  if (strcmp(words[1], "print") == 0) {
+    print<<<16, 64>>>();
+  } else if (strcmp(words[1], "assert") == 0) {
     check<<<1, 4>>>(3);
   } else {
     sample_a_texture();

@@ -89,7 +89,11 @@ run_hip() {
   local with_rocm=(env LD_LIBRARY_PATH="$work/rocm/lib" HIP_LIBRARY="$hip_library" "$python")
   for machine in --kernel=latest --kernel=6.12 --kernel=6.1 --small-bar; do
     echo "== ROCr and HIP, $machine"
-    checked "$HCQ" sim --strict $machine -- "${with_rocm[@]}" $here/hip_checks.py "$work/gfx1100"
+    # Host memory is userptr by ROCm's own default, and GTT by that of `hcq sim`.
+    for userptr in 1 0; do
+      HSA_USERPTR_FOR_PAGED_MEM=$userptr \
+        checked "$HCQ" sim --strict $machine -- "${with_rocm[@]}" $here/hip_checks.py "$work/gfx1100"
+    done
   done
   # This ROCr does not know gfx950.
   for chip in gfx942 gfx90a gfx1030; do
@@ -130,6 +134,8 @@ run_rocm7() {
     checked "${sim[@]}" "$python" $here/hip_checks.py "$work/$chip"
     checked "${sim[@]}" "$python" $here/opencl_checks.py
     checked "${sim[@]}" "$python" $here/triton_launcher.py "$work/$chip"
+    ends 0 "^item 1023$" "${sim[@]}" "$work/endings" print
+    [ "$(grep -c '^item' "$work/stderr")" = 1024 ] || fail "not every work-item's line was printed once"
     ends failure "assertion .threadIdx.x < limit' failed" "${sim[@]}" "$work/endings" assert
     ends 122 "does not run image" "${sim[@]}" "$work/endings" texture
   done

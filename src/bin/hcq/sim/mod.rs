@@ -30,6 +30,8 @@ const RULE_BROKEN: i32 = 123;
 const NOT_MODELLED: i32 = 122;
 
 const REPORTS_SHOWN_PER_RULE: usize = 3;
+/// Whether ROCm allocates host memory as userptr [libhsakmt fmm.c].
+const ROCM_USERPTR: &str = "HSA_USERPTR_FOR_PAGED_MEM";
 
 #[derive(clap::Args)]
 #[command(after_help = "Broken hardware rules are reported on standard error.
@@ -119,6 +121,11 @@ fn own(error: &dyn ToString) -> Refusal {
 fn supervise(config: Config, options: &Options) -> Result<Ending, Refusal> {
     let mut command = Command::new(&options.command[0]);
     command.args(&options.command[1..]);
+    // Waves work on copies of a program's own pages, so their atomics there can be lost. ROCm's
+    // printf and assert would then hang. With this setting ROCm takes GTT, which is truly shared.
+    if std::env::var_os(ROCM_USERPTR).is_none() {
+        command.env(ROCM_USERPTR, "0");
+    }
     let signals = take_over_signals(&mut command).map_err(|errno| own(&errno))?;
     // SAFETY: the command has started no thread yet.
     match unsafe { split() } {
