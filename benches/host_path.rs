@@ -118,7 +118,7 @@ fn resubmit_to_copy_queue(bencher: Bencher) {
 }
 
 /// A list of 50 launches, with one launch's arguments and the signal's value patched each time.
-#[divan::bench(sample_count = 20)]
+#[divan::bench]
 fn patch_and_resubmit(bencher: Bencher) {
     let work = Work::new();
     let mut list = work.gpu.compute_list();
