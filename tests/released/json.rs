@@ -53,8 +53,9 @@ pub fn facts(root: &str, text: &str) -> Facts {
 
 fn add(path: &str, value: &Value, facts: &mut Facts) {
     let key = path.rsplit('.').next().unwrap();
-    // At the top, `version` is that of hcq itself.
-    let is_compared = COMPARED.contains(&key) && path != ".version";
+    // Outside a code object, `version` is that of hcq itself.
+    let is_own_version = key == "version" && !path.starts_with(".objects");
+    let is_compared = COMPARED.contains(&key) && !is_own_version;
     match value {
         Value::Object(members) => {
             for (key, member) in members {
@@ -103,7 +104,7 @@ fn type_of(value: &Value) -> &'static str {
 }
 
 fn is_of_the_host(path: &str) -> bool {
-    OF_THE_HOST.iter().any(|start| path.starts_with(start))
+    OF_THE_HOST.iter().any(|start| path.starts_with(start)) || path.contains("].numa_found")
 }
 
 const UNTOLD: &str = " is not told by this host";
